@@ -1,0 +1,75 @@
+// What every layer of Convoy shares: statuses, element types, precisions and logging.
+#ifndef CONVOY_BASE_H
+#define CONVOY_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+#define CONVOY_API extern "C" __attribute__((visibility("default")))
+#else
+#define CONVOY_API __attribute__((visibility("default")))
+#endif
+
+#define CONVOY_VERSION "0.1.0"
+#define CONVOY_MAX_RANK 8
+
+typedef enum convoy_status {
+    CONVOY_OK = 0,
+    CONVOY_ERROR_INVALID_ARGUMENT,
+    CONVOY_ERROR_INVALID_MODEL,
+    CONVOY_ERROR_UNSUPPORTED,
+    CONVOY_ERROR_IO,
+    CONVOY_ERROR_OUT_OF_MEMORY,
+    CONVOY_ERROR_NO_DEVICE,   // absent, or present but unusable
+    CONVOY_ERROR_DEVICE,      // a driver or compiler call failed; the device is still usable
+    CONVOY_ERROR_DEVICE_LOST, // the device faulted or went away; the process must restart to use it again
+    CONVOY_ERROR_INTERNAL,
+} convoy_status;
+
+typedef enum convoy_dtype {
+    CONVOY_FLOAT32,
+    CONVOY_FLOAT16,
+    CONVOY_BFLOAT16,
+    CONVOY_INT64,
+    CONVOY_INT32,
+    CONVOY_INT8,
+    CONVOY_UINT8,
+    CONVOY_BOOL, // one byte, 0 or 1
+} convoy_dtype;
+
+// The precision of matrix operands. Sums are always kept in fp32.
+typedef enum convoy_precision {
+    CONVOY_PRECISION_MODEL, // as the model is stored
+    CONVOY_PRECISION_FP32,
+    CONVOY_PRECISION_TF32,
+    CONVOY_PRECISION_FP16,
+    CONVOY_PRECISION_BF16,
+} convoy_precision;
+
+typedef struct convoy_shape {
+    int rank;
+    int64_t dims[CONVOY_MAX_RANK];
+} convoy_shape;
+
+// The message of the calling thread's last failure. It is valid until that thread's next call into Convoy.
+CONVOY_API const char *convoy_last_error(void);
+
+// The version of the library that is loaded, which may differ from CONVOY_VERSION.
+CONVOY_API const char *convoy_version(void);
+
+CONVOY_API size_t convoy_dtype_size(convoy_dtype dtype);
+CONVOY_API const char *convoy_dtype_name(convoy_dtype dtype);
+
+// Converts `count` elements. Floats round to nearest even; floats become integers by truncation.
+CONVOY_API void convoy_convert(void *to, convoy_dtype to_dtype, const void *from, convoy_dtype from_dtype,
+                               size_t count);
+
+typedef enum convoy_log_level { CONVOY_LOG_WARNING, CONVOY_LOG_INFO, CONVOY_LOG_DEBUG } convoy_log_level;
+typedef void convoy_log_handler(void *user, convoy_log_level level, const char *message);
+
+// Convoy never prints. It hands messages up to `level` to this handler, from any thread. Set it before other calls.
+CONVOY_API void convoy_set_log_handler(convoy_log_handler *handler, void *user, convoy_log_level level);
+
+#endif

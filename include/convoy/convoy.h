@@ -1,0 +1,9 @@
+// All of Convoy's public interface.
+#ifndef CONVOY_CONVOY_H
+#define CONVOY_CONVOY_H
+
+#include <convoy/base.h>
+#include <convoy/device.h>
+#include <convoy/model.h>
+
+#endif

@@ -1,0 +1,101 @@
+// Runs ONNX models. A model holds the weights, a plan is the model tuned for one set of input shapes, and a context
+// holds the memory for one run at a time. Models and plans are thread-safe. Destroy them in the reverse order.
+#ifndef CONVOY_MODEL_H
+#define CONVOY_MODEL_H
+
+#include <convoy/device.h>
+
+typedef struct convoy_model convoy_model;
+typedef struct convoy_plan convoy_plan;
+typedef struct convoy_context convoy_context;
+
+typedef enum convoy_tune {
+    CONVOY_TUNE_QUICK, // times the few most promising kernels for each layer
+    CONVOY_TUNE_OFF,   // times nothing, and so makes the same choices on every run
+    CONVOY_TUNE_FULL,
+} convoy_tune;
+
+// Reports that `done` of `total` steps of a stage such as "compiling" are finished. Calls never overlap.
+typedef void convoy_progress_handler(void *user, const char *stage, int done, int total);
+
+// All zeros gives the defaults.
+typedef struct convoy_model_options {
+    convoy_device device;
+    convoy_precision precision; // inputs and outputs keep the model's own types
+    convoy_tune tune;
+    int streams; // the most streams that one run may use; 0 lets tuning choose
+    int threads; // the most CPU threads that one run may use; 0 for all that the process may use
+    convoy_progress_handler *progress;
+    void *progress_user;
+} convoy_model_options;
+
+// Tensors pass in and out dense and row-major.
+typedef struct convoy_tensor_info {
+    const char *name;
+    convoy_dtype dtype;
+    convoy_shape shape; // a model gives -1 for a size or rank that it leaves open; a plan's shapes are complete
+    size_t bytes;       // 0 while the shape is open
+} convoy_tensor_info;
+
+typedef struct convoy_signature {
+    int input_count, output_count;
+    const convoy_tensor_info *inputs, *outputs;
+} convoy_signature;
+
+// `options` may be null. A model with unsupported operators fails here, with all of them named.
+CONVOY_API convoy_status convoy_model_load(const char *path, const convoy_model_options *options, convoy_model **model);
+CONVOY_API convoy_status convoy_model_load_bytes(const void *bytes, size_t size, const convoy_model_options *options,
+                                                 convoy_model **model);
+CONVOY_API void convoy_model_destroy(convoy_model *model);
+CONVOY_API convoy_signature convoy_model_signature(const convoy_model *model);
+CONVOY_API convoy_device convoy_model_device(const convoy_model *model);
+
+// Optimises, compiles and tunes. `shapes` has one entry for each input, or is null if the model fixes them all.
+CONVOY_API convoy_status convoy_plan_create(convoy_model *model, const convoy_shape *shapes, convoy_plan **plan);
+CONVOY_API void convoy_plan_destroy(convoy_plan *plan);
+CONVOY_API convoy_signature convoy_plan_signature(const convoy_plan *plan);
+
+typedef enum convoy_step_kind { CONVOY_STEP_LAUNCH, CONVOY_STEP_RECORD, CONVOY_STEP_WAIT } convoy_step_kind;
+
+typedef struct convoy_step_info {
+    convoy_step_kind kind;
+    int stream;
+    int event;           // record and wait
+    const char *node;    // launch: the name in the model
+    const char *op;      // launch: the ONNX operator
+    const char *kernel;  // launch: the solver and its configuration
+    double flops, bytes; // launch: the least arithmetic and memory traffic that the work needs
+} convoy_step_info;
+
+typedef struct convoy_plan_info {
+    int step_count, launches, streams;
+    const convoy_step_info *steps;
+    size_t arena_bytes;  // for each context
+    size_t weight_bytes; // shared by the contexts
+} convoy_plan_info;
+
+CONVOY_API convoy_plan_info convoy_plan_describe(const convoy_plan *plan);
+
+typedef struct convoy_verification {
+    bool agrees;
+    double tolerance;      // the relative L2 error allowed at the plan's precision
+    double error;          // the largest among the outputs
+    int output;            // the output that has it
+    const char *node, *op; // when they disagree: the first node that differs, valid as long as the plan
+    double node_error;
+} convoy_verification;
+
+// Runs the plan, and the unoptimised model on the plain-C reference operators, on the same host inputs.
+CONVOY_API convoy_status convoy_plan_verify(convoy_plan *plan, const void *const *inputs, convoy_verification *result);
+
+CONVOY_API convoy_status convoy_context_create(convoy_plan *plan, convoy_context **context);
+CONVOY_API void convoy_context_destroy(convoy_context *context);
+
+// Runs from host memory to host memory, and returns when the outputs are written.
+CONVOY_API convoy_status convoy_context_run(convoy_context *context, const void *const *inputs, void *const *outputs);
+
+// Queues a run on device memory, aligned to 16 bytes, and returns at once.
+CONVOY_API convoy_status convoy_context_enqueue(convoy_context *context, const void *const *inputs,
+                                                void *const *outputs, convoy_stream stream);
+
+#endif

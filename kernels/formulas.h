@@ -1,0 +1,58 @@
+// Every pointwise formula, written once for the reference, the CPU kernels and the GPU kernels (C and CUDA C).
+//
+// A row is X(NAME, name, arity, float formula[, integer formula]) over the arguments a, b and c. Floats are computed in
+// fp32 and integers in 64 bits. Whoever expands the float formulas supplies the cv_ functions in them; cv_max and
+// cv_min pass NaN on, and cv_quotient may be a few units off in the last place.
+#pragma once
+
+#define CV_WRAPPING(x, operator, y) ((long long)((unsigned long long)(x) operator(unsigned long long)(y)))
+
+// clang-format off
+#define CV_SHARED_FORMULAS(X) \
+    X(ADD, add, 2, a + b, CV_WRAPPING(a, +, b)) \
+    X(SUB, sub, 2, a - b, CV_WRAPPING(a, -, b)) \
+    X(MUL, mul, 2, (a) * (b), CV_WRAPPING(a, *, b)) \
+    X(DIV, div, 2, a / b, b == 0 ? 0 : b == -1 ? CV_WRAPPING(0, -, a) : a / b) \
+    X(FMOD, fmod, 2, cv_fmod(a, b), b == 0 || b == -1 ? 0 : a % b) \
+    X(POW, pow, 2, cv_pow(a, b), cv_integer_power(a, b)) \
+    X(MAX, max, 2, cv_max(a, b), a > b ? a : b) \
+    X(MIN, min, 2, cv_min(a, b), a < b ? a : b) \
+    X(NEG, neg, 1, -a, CV_WRAPPING(0, -, a)) \
+    X(ABS, abs, 1, cv_abs(a), a < 0 ? CV_WRAPPING(0, -, a) : a) \
+    X(SIGN, sign, 1, a > 0 ? 1.0F : a < 0 ? -1.0F : a, (a > 0) - (a < 0)) \
+    X(EQUAL, equal, 2, a == b ? 1.0F : 0.0F, a == b) \
+    X(LESS, less, 2, a < b ? 1.0F : 0.0F, a < b) \
+    X(LESS_EQUAL, less_equal, 2, a <= b ? 1.0F : 0.0F, a <= b) \
+    X(SELECT, select, 3, a != 0 ? b : c, a ? b : c) \
+    X(LEAKY, leaky, 2, a < 0 ? (a) * (b) : a, a < 0 ? CV_WRAPPING(a, *, b) : a)
+
+#define CV_FLOAT_FORMULAS(X) \
+    X(SQRT, sqrt, 1, cv_sqrt(a)) \
+    X(EXP, exp, 1, cv_exp(a)) \
+    X(LOG, log, 1, cv_log(a)) \
+    X(SIN, sin, 1, cv_sin(a)) \
+    X(COS, cos, 1, cv_cos(a)) \
+    X(TANH, tanh, 1, cv_tanh(a)) \
+    X(ERF, erf, 1, cv_erf(a)) \
+    X(FLOOR, floor, 1, cv_floor(a)) \
+    X(CEIL, ceil, 1, cv_ceil(a)) \
+    X(ROUND, round, 1, cv_rint(a)) \
+    X(SIGMOID, sigmoid, 1, cv_quotient(1.0F, 1.0F + cv_exp(-a))) \
+    X(SOFTPLUS, softplus, 1, cv_max(a, 0.0F) + cv_log1p(cv_exp(-cv_abs(a))))
+// clang-format on
+
+#ifdef __cplusplus
+#define CV_FORMULA_FUNCTION CV_DEVICE
+#else
+#define CV_FORMULA_FUNCTION static inline
+#endif
+
+CV_FORMULA_FUNCTION long long cv_integer_power(long long base, long long exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    long long power = 1;
+    for (unsigned long long bits = (unsigned long long)exponent; bits; bits >>= 1) {
+        if (bits & 1) power = CV_WRAPPING(power, *, base);
+        base = CV_WRAPPING(base, *, base);
+    }
+    return power;
+}

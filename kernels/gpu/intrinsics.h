@@ -1,0 +1,151 @@
+// Everything that kernels need of one vendor's GPU. Another kind of GPU, and the test simulator, replace only this.
+#pragma once
+
+#define CV_DEVICE __device__ __forceinline__
+// At least `blocks` blocks of `threads` fit on a multiprocessor, which bounds the registers.
+#define CV_KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
+#define CV_WARP_SIZE 32
+
+CV_DEVICE int cv_thread() { return threadIdx.x; }
+CV_DEVICE int cv_block(int axis) { return axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z; }
+CV_DEVICE int cv_blocks(int axis) { return axis == 0 ? gridDim.x : axis == 1 ? gridDim.y : gridDim.z; }
+CV_DEVICE void cv_sync_block() { __syncthreads(); }
+CV_DEVICE void cv_sync_warp() { __syncwarp(); }
+
+// The launch's dynamic shared memory, which is the only kind that kernels use.
+CV_DEVICE char *cv_shared() {
+    extern __shared__ __align__(128) char cv_shared_bytes[];
+    return cv_shared_bytes;
+}
+
+// Every lane of the warp takes part.
+CV_DEVICE unsigned cv_shuffle_xor(unsigned value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
+
+// Makes the compiler compute a value here, and not later, where it would delay the work that needs it.
+CV_DEVICE void cv_pin(int &value) { asm volatile("" : "+r"(value)); }
+
+CV_DEVICE unsigned long long cv_nanoseconds() {
+    unsigned long long time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+}
+
+// Dependent launch: waits until the kernels before this one have finished, and lets those after it start.
+CV_DEVICE void cv_wait_for_earlier() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+CV_DEVICE void cv_release_later() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+CV_DEVICE float cv_from_bits(unsigned bits) { return __uint_as_float(bits); }
+CV_DEVICE unsigned cv_to_bits(float value) { return __float_as_uint(value); }
+
+CV_DEVICE float cv_widen_half(unsigned short bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+// Two floats, rounded to nearest even, with `low` in the low 16 bits.
+CV_DEVICE unsigned cv_narrow_halves(float low, float high) {
+    unsigned bits;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+    asm("{.reg .f16 l, h; cvt.rn.f16.f32 l, %2; cvt.rn.f16.f32 h, %1; mov.b32 %0, {l, h};}"
+        : "=r"(bits)
+        : "f"(high), "f"(low));
+#endif
+    return bits;
+}
+
+CV_DEVICE unsigned cv_narrow_bfloats(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    unsigned bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+#else
+    auto narrow = [](float x) {
+        return x != x ? 0x7fffU : (cv_to_bits(x) + 0x7fffU + (cv_to_bits(x) >> 16 & 1)) >> 16;
+    };
+    return narrow(low) | narrow(high) << 16;
+#endif
+}
+
+// These two pass NaN on.
+CV_DEVICE float cv_max(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a > b || a != a ? a : b;
+#endif
+}
+
+CV_DEVICE float cv_min(float a, float b) { return -cv_max(-a, -b); }
+CV_DEVICE float cv_quotient(float a, float b) { return __fdividef(a, b); }
+CV_DEVICE float cv_exp(float a) { return __expf(a); }
+
+// Sixteen bytes: the unit in which kernels move data.
+struct alignas(16) cv_chunk {
+    unsigned words[4];
+};
+
+// For constants that this block reads once. The load is issued here, even if nothing needs it until much later.
+CV_DEVICE cv_chunk cv_load_constant(const cv_chunk *from) {
+    cv_chunk c;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(c.words[0]), "=r"(c.words[1]), "=r"(c.words[2]), "=r"(c.words[3])
+                 : "l"(from));
+    return c;
+}
+
+#if __CUDA_ARCH__ >= 800 // the rest is for targets with has_matrix_units
+
+// Starts to copy the first `bytes` of an aligned chunk from global to shared memory, with zeros for the rest.
+CV_DEVICE void cv_copy_async(void *to, const void *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"((unsigned)__cvta_generic_to_shared(to)),
+                 "l"(from), "r"(bytes)
+                 : "memory");
+}
+
+// Closes this thread's group of copies.
+CV_DEVICE void cv_copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until all but this thread's newest `groups` groups have arrived.
+template <int groups>
+CV_DEVICE void cv_copy_wait() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(groups) : "memory");
+}
+
+// Each lane names a chunk of shared memory. Word i of lane l is word l % 4 of the chunk that lane 8 * i + l / 4 named.
+CV_DEVICE cv_chunk cv_load_matrices(const void *row) {
+    cv_chunk c;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(c.words[0]), "=r"(c.words[1]), "=r"(c.words[2]), "=r"(c.words[3])
+                 : "r"((unsigned)__cvta_generic_to_shared(row))
+                 : "memory");
+    return c;
+}
+
+// The warp adds A B^T to a 16 x 8 tile, where the 16 rows of A and the 8 rows of B are 8 words long. With g = lane / 4
+// and t = lane % 4, `a` is word t of rows g and g + 8 and then word t + 4 of those rows; b0 and b1 are words t and t +
+// 4 of row g; `sums` is columns 2 t and 2 t + 1 of row g and then of row g + 8. tf32 ignores a word's low 13 bits.
+#define CV_MULTIPLY(name, shape, type)                                                                                 \
+    CV_DEVICE void name(float *sums, const cv_chunk &a, unsigned b0, unsigned b1) {                                    \
+        asm("mma.sync.aligned." shape ".row.col.f32." type "." type                                                    \
+            ".f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"                                                  \
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                               \
+            : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b0), "r"(b1));                   \
+    }
+CV_MULTIPLY(cv_multiply_halves, "m16n8k16", "f16")
+CV_MULTIPLY(cv_multiply_bfloats, "m16n8k16", "bf16")
+CV_MULTIPLY(cv_multiply_tf32, "m16n8k8", "tf32")
+
+#endif

@@ -1,0 +1,11 @@
+// The first argument of every kernel, on the CPU and on a GPU (C and CUDA C).
+#pragma once
+
+enum { CV_MAX_POINTERS = 15 };
+
+typedef struct cv_pointers {
+    void *at[CV_MAX_POINTERS];
+    // Null, or where the launch notes the device's time in nanoseconds once all that it follows has finished. Along a
+    // chain, the gaps between these times are what each launch costs in place, with real caches and real overlap.
+    unsigned long long *clock;
+} cv_pointers;

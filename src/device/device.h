@@ -1,0 +1,81 @@
+// The device interface inside the library: one for the CPU and every GPU. Work is queued on public convoy_streams.
+// Every call is thread-safe and leaves the calling thread's current GPU context as it found it.
+#pragma once
+
+#include "base/hash.h"
+#include "base/progress.h"
+#include "device/target.h"
+#include "kernels/pointers.h"
+
+#include <convoy/device.h>
+
+typedef struct cv_device cv_device; // opened on first use, and kept until the process ends
+
+convoy_status cv_device_open(convoy_device name, cv_device **device);
+convoy_device cv_device_name(const cv_device *device);
+const cv_target *cv_device_target(const cv_device *device);
+// Stands for everything that a timing depends on: the card or CPU, the driver and the compiler.
+cv_hash cv_device_identity(const cv_device *device);
+
+// A stream that nobody else is given until it is released.
+convoy_status cv_stream_acquire(cv_device *device, convoy_stream *stream);
+void cv_stream_release(convoy_stream stream);
+convoy_status cv_stream_is_capturing(convoy_stream stream, bool *capturing);
+convoy_status cv_stream_fill(convoy_stream stream, void *memory, uint8_t byte, size_t bytes);
+
+// Host memory that the device copies to and from without staging.
+convoy_status cv_pinned_allocate(cv_device *device, size_t bytes, void **memory);
+void cv_pinned_free(cv_device *device, void *memory);
+
+// A GPU kernel is `defines` followed by kernels/gpu/NAME.cu, whose entry point is also called NAME.
+typedef struct cv_kernel_source {
+    const char *name;
+    const char *defines;
+} cv_kernel_source;
+
+typedef struct cv_kernel cv_kernel; // owned by the device
+
+// Finds each kernel in memory, else on disk, else compiles it; the compiles run in parallel. Repeats are cheap.
+convoy_status cv_kernels_load(cv_device *device, const cv_kernel_source *sources, int count,
+                              const cv_progress *progress, cv_kernel **kernels);
+// Compiles into the disk cache alone, and needs no GPU.
+convoy_status cv_kernels_compile(const cv_target *target, const cv_kernel_source *sources, int count,
+                                 const cv_progress *progress);
+// Stands for the text of every kernel template.
+cv_hash cv_kernels_identity(void);
+
+// One task of a CPU launch; `slot` is as in base/parallel.h.
+typedef void cv_cpu_kernel(const cv_pointers *pointers, const void *sizes, int64_t task, int slot);
+
+typedef struct cv_geometry {
+    int64_t grid[3];  // GPU: blocks, where 0 for y or z means 1. CPU: grid[0] tasks.
+    int threads;      // GPU: in a block. CPU: the most that may share the tasks.
+    int shared_bytes; // GPU: dynamic shared memory
+} cv_geometry;
+
+// A GPU kernel takes `pointers` and the bytes at `sizes` as its two arguments.
+typedef struct cv_launch {
+    const cv_kernel *kernel;
+    cv_cpu_kernel *cpu_kernel;
+    cv_geometry geometry;
+    cv_pointers pointers;
+    const void *sizes; // must outlive the work
+    size_t sizes_bytes;
+    bool overlaps; // where the target has dependent launch: may run up to its cv_follow() while earlier kernels run
+} cv_launch;
+
+convoy_status cv_stream_launch(convoy_stream stream, const cv_launch *launch);
+
+// Launches with their order fixed once, and then queued as one: a graph on a GPU.
+typedef struct cv_replay cv_replay;
+
+typedef struct cv_edge {
+    int from, to; // launch `to` follows launch `from`; from < to
+} cv_edge;
+
+convoy_status cv_replay_create(cv_device *device, const cv_launch *launches, int launch_count, const cv_edge *edges,
+                               int edge_count, cv_replay **replay);
+// Gives one launch other pointers. Runs that are already queued keep the old ones.
+convoy_status cv_replay_repoint(cv_replay *replay, int launch, const cv_pointers *pointers);
+convoy_status cv_replay_enqueue(cv_replay *replay, convoy_stream stream);
+void cv_replay_destroy(cv_replay *replay);

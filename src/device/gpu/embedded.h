@@ -1,0 +1,10 @@
+// The GPU kernel templates and their headers, as text. The build writes the table.
+#pragma once
+
+typedef struct cv_embedded_file {
+    const char *name; // its path under kernels/, which is also how templates include it
+    const char *text;
+} cv_embedded_file;
+
+extern const cv_embedded_file cv_embedded_files[];
+extern const int cv_embedded_file_count;

@@ -1,0 +1,23 @@
+// What a device can do. Solvers see only this, so that a plan can be made for a device that is not present.
+#pragma once
+
+#include "base/status.h"
+
+typedef enum cv_instruction_set { CV_ISA_BASELINE, CV_ISA_AVX2, CV_ISA_AVX512 } cv_instruction_set;
+
+typedef struct cv_target {
+    bool is_gpu;
+    char architecture[32]; // "sm_90", "avx512"
+    int processors;        // multiprocessors, or the CPU threads that a launch may use
+    int64_t cache_bytes;   // a GPU's L2, or one CPU core's
+    cv_instruction_set instruction_set;
+
+    int warp_size;
+    int threads_per_processor, registers_per_processor;
+    int shared_bytes_per_block, shared_bytes_per_processor;
+    bool has_matrix_units;     // the multiplies and copies of kernels/gpu/intrinsics.h, in fp16, bf16 and tf32
+    bool has_dependent_launch; // a kernel may start while the one before it still runs
+} cv_target;
+
+// A typical card of an architecture such as "sm_86".
+convoy_status cv_target_for_architecture(const char *architecture, cv_target *target);

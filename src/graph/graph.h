@@ -1,0 +1,73 @@
+// A network for one set of input shapes: primitive nodes over values, both known by their index.
+#pragma once
+
+#include "base/list.h"
+#include "graph/operators.h"
+#include "graph/tensor.h"
+
+enum { CV_NONE = -1, CV_MAX_OUTPUTS = 2 };
+
+typedef struct cv_value {
+    const char *name;     // in the model, or null
+    cv_tensor tensor;     // dense and row-major until the layout pass; a constant's stays so
+    const void *constant; // the elements, if they are known before the run
+    int producer;         // a node, or CV_NONE
+    int storage;          // set by the layout pass, as is the offset
+    int64_t offset;       // in elements
+} cv_value;
+
+typedef struct cv_node {
+    cv_op op;
+    const char *name, *source_op; // of the ONNX node that this one comes from
+    int input_count, output_count;
+    int *inputs;
+    int outputs[CV_MAX_OUTPUTS];
+} cv_node;
+
+typedef enum cv_storage_kind {
+    CV_STORAGE_ACTIVATION,
+    CV_STORAGE_INPUT,
+    CV_STORAGE_OUTPUT,
+    CV_STORAGE_CONSTANT
+} cv_storage_kind;
+
+// A block of memory that one or more values are views of. It starts on a 16-byte boundary. Inputs and outputs end where
+// their elements do; the others may be read, but not written, up to the next 16-byte boundary.
+typedef struct cv_storage {
+    cv_storage_kind kind;
+    int index; // the input's or output's number, or the constant's value
+    int64_t bytes;
+} cv_storage;
+
+typedef struct cv_graph {
+    CV_LIST(cv_value) values;
+    CV_LIST(cv_node) nodes; // every node comes after those that it reads from
+    CV_LIST(int) inputs, outputs;
+    CV_LIST(cv_storage) storages;
+    bool allows_tf32;            // float32 matrix operands may be rounded to tf32
+    CV_LIST(void *) allocations; // from cv_graph_allocate
+} cv_graph;
+
+void cv_graph_clear(cv_graph *graph); // all zeros is an empty graph
+
+// Zeroed memory that lasts as long as the graph, or null with the message set.
+void *cv_graph_allocate(cv_graph *graph, size_t bytes);
+
+// Adding a value or a node may move the others. Names and constant data are borrowed, and must outlive the graph.
+convoy_status cv_graph_add_input(cv_graph *graph, const char *name, const cv_tensor *tensor, int *value);
+convoy_status cv_graph_add_constant(cv_graph *graph, const cv_tensor *tensor, const void *data, int *value);
+
+// Appends a copy of `node`, its inputs and its formula, checks it by its shape rule and fills in `node->outputs`. An
+// output_count of 0 means 1. If every input is constant, it computes the outputs as constants and adds no node.
+convoy_status cv_graph_add_node(cv_graph *graph, cv_node *node);
+
+// Drops the nodes that no output depends on, and restores the nodes' order after a pass has rewired them.
+convoy_status cv_graph_tidy(cv_graph *graph);
+
+static inline const cv_value *cv_node_input(const cv_graph *graph, const cv_node *node, int i) {
+    return node->inputs[i] == CV_NONE ? NULL : &graph->values.items[node->inputs[i]];
+}
+
+static inline const cv_value *cv_node_output(const cv_graph *graph, const cv_node *node, int i) {
+    return &graph->values.items[node->outputs[i]];
+}

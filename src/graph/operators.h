@@ -1,0 +1,129 @@
+// The primitive operators that every ONNX operator is made of.
+//
+// Float inputs and outputs of one node may differ in width: each is converted as it is read or written, and the
+// arithmetic between is at least fp32. "Broadcast" means the same rank, with each size equal or 1.
+#pragma once
+
+#include "graph/formula.h"
+
+typedef enum cv_op_kind {
+    // x [N, C, H, W] or [N, C, D, H, W]; weights [K, C / groups, taps...], or [C, K / groups, taps...] if transposed;
+    // float32 bias [K] or CV_NONE; then the epilogue's operands. Floats only.
+    CV_OP_CONV,
+    // a [batch..., M, K] and b [batch..., K, N], whose batch axes broadcast; then the epilogue's operands.
+    CV_OP_MATMUL,
+    CV_OP_POINTWISE, // the formula's operands, which broadcast to the output
+    CV_OP_REDUCE,    // x; the reduced axes stay, with size 1
+    CV_OP_NORMALIZE, // x; then the epilogue's operands
+    CV_OP_SCAN,      // x; running sums
+    CV_OP_POOL,      // x, shaped as a convolution's; a maximum may have a second output, its int64 flat position in x
+    CV_OP_RESAMPLE,  // x; then for each axis int32 positions [size, taps], and float32 weights [size, taps] or CV_NONE
+    CV_OP_GATHER,    // data, indices, which broadcast along the other axes; as ONNX's GatherElements
+    CV_OP_SCATTER,   // data [rows, width], indices [count], updates [count, width], applied in order
+    CV_OP_GRID_SAMPLE, // as in ONNX
+    CV_OP_ROI_ALIGN,   // as in ONNX
+    CV_OP_TOP_K,       // x; gives values and int64 indices, sorted, with ties going to the lower index
+    // The rest only rearrange, and the layout pass turns them into strides and offsets.
+    CV_OP_RESHAPE,
+    CV_OP_TRANSPOSE,
+    CV_OP_SLICE,
+    CV_OP_EXPAND,
+    CV_OP_CONCAT,
+    CV_OP_COUNT,
+} cv_op_kind;
+
+static inline bool cv_op_is_view(cv_op_kind kind) { return kind >= CV_OP_RESHAPE; }
+
+enum { CV_CONV_X, CV_CONV_WEIGHTS, CV_CONV_BIAS, CV_CONV_OPERANDS };
+
+// One entry for each spatial axis. A convolution's `taps` repeats its weights' sizes.
+typedef struct cv_window {
+    int64_t taps[3], strides[3], dilations[3], pads_before[3], pads_after[3];
+} cv_window;
+
+typedef enum cv_reduction { CV_SUM, CV_MEAN, CV_PRODUCT, CV_MAXIMUM, CV_MINIMUM, CV_ARGMAX, CV_ARGMIN } cv_reduction;
+typedef enum cv_normalization { CV_SOFTMAX, CV_LOG_SOFTMAX, CV_STANDARDIZE } cv_normalization;
+typedef enum cv_scatter_mode {
+    CV_SCATTER_SET,
+    CV_SCATTER_ADD,
+    CV_SCATTER_MULTIPLY,
+    CV_SCATTER_MAX,
+    CV_SCATTER_MIN
+} cv_scatter_mode;
+typedef enum cv_interpolation { CV_NEAREST, CV_LINEAR, CV_CUBIC } cv_interpolation;
+typedef enum cv_border { CV_BORDER_ZEROS, CV_BORDER_EDGE, CV_BORDER_REFLECT } cv_border;
+
+typedef struct cv_op {
+    cv_op_kind kind;
+    // A pointwise node's formula. For a convolution, matmul or normalisation, null or a float epilogue: its operand 0
+    // is the node's own result (bias included), and the others are the node's last inputs, broadcast to the output.
+    const cv_formula *formula;
+    // A convolution or matmul may round its two operands to this type. The default, float32, never rounds.
+    convoy_dtype operand_dtype;
+    union {
+        struct {
+            cv_window window;
+            int64_t groups;
+            bool transposed;
+            int64_t output_padding[3];
+        } conv;
+        struct {
+            cv_reduction kind;
+            unsigned axes;   // one bit each; ARGMAX and ARGMIN take one axis and give int64
+            bool last_index; // where ties go
+        } reduce;
+        struct {
+            cv_normalization kind; // STANDARDIZE is (x - mean) / sqrt(variance + epsilon)
+            unsigned axes;
+            float epsilon;
+        } normalize;
+        struct {
+            int axis;
+            bool exclusive, reverse;
+        } scan;
+        struct {
+            cv_window window;
+            cv_reduction kind; // MAXIMUM or MEAN
+            bool count_padding, round_up, column_major_positions;
+        } pool;
+        // Each output is the weighted sum of the inputs at the listed positions, so that every mode of resizing,
+        // padding and tiling is a table. A position of -1 on any axis gives `fill` instead. With no weights on any axis
+        // there is one tap, and elements of any type are copied exactly.
+        struct {
+            int axis_count, axes[3];
+            float fill;
+            int64_t integer_fill;
+        } resample;
+        struct {
+            int axis; // a negative index counts from the end; one still out of range is clamped
+        } gather;
+        struct {
+            cv_scatter_mode mode; // a negative index counts from the end; one still out of range is skipped
+        } scatter;
+        struct {
+            cv_interpolation interpolation;
+            cv_border border;
+            bool align_corners;
+        } grid_sample;
+        struct {
+            int64_t height, width, samples;
+            float scale;
+            bool maximum, half_pixel;
+        } roi_align;
+        struct {
+            int axis;
+            int64_t k;
+            bool largest;
+        } top_k;
+        convoy_shape shape; // reshape and expand
+        struct {
+            int order[CONVOY_MAX_RANK]; // output axis i is input axis order[i]
+        } transpose;
+        struct {
+            int64_t starts[CONVOY_MAX_RANK], steps[CONVOY_MAX_RANK], counts[CONVOY_MAX_RANK];
+        } slice;
+        struct {
+            int axis;
+        } concat;
+    };
+} cv_op;

@@ -1,0 +1,21 @@
+// Plain-C operators: the meaning of a graph, which every pass and kernel is held to.
+#pragma once
+
+#include "graph/graph.h"
+
+// `data` is the address of the element whose coordinates are all 0, or null for an absent input.
+typedef struct cv_array {
+    cv_tensor tensor;
+    void *data;
+} cv_array;
+
+// Computes one node, on any strides, with float sums kept in double. It allocates nothing and cannot fail.
+void cv_reference_run(const cv_op *op, const cv_array *inputs, int input_count, const cv_array *outputs,
+                      int output_count);
+
+// Is shown each value, dense and row-major, as soon as it is computed.
+typedef convoy_status cv_reference_observer(void *user, int value, const void *data);
+
+// Computes a graph from dense inputs to dense outputs, whatever layout it was given. `observer` may be null.
+convoy_status cv_reference_evaluate(const cv_graph *graph, const void *const *inputs, void *const *outputs,
+                                    cv_reference_observer *observer, void *user);

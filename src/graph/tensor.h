@@ -1,0 +1,39 @@
+// A tensor's type, sizes and strides. The sizes are always in ONNX's order; a layout is only a choice of strides.
+#pragma once
+
+#include "base/dtype.h"
+
+typedef struct cv_tensor {
+    convoy_dtype dtype;
+    int rank;
+    int64_t dims[CONVOY_MAX_RANK];
+    int64_t strides[CONVOY_MAX_RANK]; // in elements; 0 repeats and negative reverses; arbitrary where the size is 1
+} cv_tensor;
+
+static inline int64_t cv_tensor_elements(const cv_tensor *tensor) {
+    int64_t elements = 1;
+    for (int i = 0; i < tensor->rank; i++) elements *= tensor->dims[i];
+    return elements;
+}
+
+// The size of the elements alone, without any gaps between them.
+static inline int64_t cv_tensor_bytes(const cv_tensor *tensor) {
+    return cv_tensor_elements(tensor) * (int64_t)convoy_dtype_size(tensor->dtype);
+}
+
+// Dense and row-major.
+static inline cv_tensor cv_tensor_dense(convoy_dtype dtype, int rank, const int64_t *dims) {
+    cv_tensor tensor = {.dtype = dtype, .rank = rank};
+    int64_t stride = 1;
+    for (int i = rank - 1; i >= 0; i--) {
+        tensor.dims[i] = dims[i];
+        tensor.strides[i] = stride;
+        stride *= dims[i];
+    }
+    return tensor;
+}
+
+// The stride at which a tensor is read along an axis of something it is broadcast to.
+static inline int64_t cv_tensor_step(const cv_tensor *tensor, int axis) {
+    return tensor->dims[axis] == 1 ? 0 : tensor->strides[axis];
+}

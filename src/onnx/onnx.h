@@ -1,0 +1,19 @@
+// The ONNX importer. A file is parsed and checked once, and then translated for each set of input shapes.
+#pragma once
+
+#include "graph/graph.h"
+
+#include <convoy/model.h>
+
+typedef struct cv_onnx cv_onnx;
+
+// Both refuse a model with unsupported operators, naming all of them.
+convoy_status cv_onnx_open(const char *path, cv_onnx **onnx);
+convoy_status cv_onnx_parse(const void *bytes, size_t size, cv_onnx **onnx);
+void cv_onnx_destroy(cv_onnx *onnx);
+
+convoy_signature cv_onnx_signature(const cv_onnx *onnx);
+
+// Fills an empty graph, which borrows names and weights from `onnx`, with constants and shape arithmetic folded.
+// `shapes` is as for convoy_plan_create. Several threads may translate one model at once.
+convoy_status cv_onnx_translate(const cv_onnx *onnx, const convoy_shape *shapes, cv_graph *graph);

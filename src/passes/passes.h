@@ -1,0 +1,19 @@
+// Rewrites an imported graph into the one that solvers are given.
+#pragma once
+
+#include "device/target.h"
+#include "graph/graph.h"
+
+typedef struct cv_pass_options {
+    const cv_target *target;
+    convoy_precision precision;
+} cv_pass_options;
+
+// Runs the pipeline. A value that is left with a name still means what the model means by that name. Afterwards:
+// - every value in use has a storage, an offset and strides, and the view nodes that remain need no work;
+// - no element of a storage is written twice, so any order of the nodes that respects their inputs is right;
+// - a convolution's output has its channels innermost wherever that is possible, and on a GPU each of its pixels
+//   starts on a 16-byte boundary wherever that is possible;
+// - constant weights stay as wide as they were, and solvers round them to the node's operand_dtype as they pack them;
+// - a convolution may read a graph input as it is, in any float type and with any strides.
+convoy_status cv_passes_run(cv_graph *graph, const cv_pass_options *options);

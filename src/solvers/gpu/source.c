@@ -1,0 +1,68 @@
+#include "solvers/gpu/source.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+convoy_status cv_gpu_add_launch(const cv_problem *problem, cv_recipe *recipe, const char *name, const void *sizes,
+                                size_t sizes_bytes, size_t word_bytes, cv_recipe_launch **launch) {
+    CV_TRY(cv_recipe_add_launch(recipe, sizes, sizes_bytes, launch));
+    (*launch)->kernel_name = name;
+    if (problem->general) return CONVOY_OK;
+    cv_text *defines = &(*launch)->defines;
+    cv_text_append(defines, "#define CV_SIZES {");
+    for (size_t i = 0; i < sizes_bytes / word_bytes; i++) {
+        int64_t word = cv_load_integer(sizes, word_bytes == 4 ? CONVOY_INT32 : CONVOY_INT64, (int64_t)i);
+        // The lowest integer has no literal.
+        cv_text_append(defines, word == INT64_MIN ? "%" PRId64 "-1," : "%" PRId64 ",", word + (word == INT64_MIN));
+    }
+    cv_text_append(defines, "}\n");
+    return CONVOY_OK;
+}
+
+void cv_gpu_define(cv_recipe_launch *launch, const char *name, int64_t number) {
+    cv_text_append(&launch->defines, "#define %s %" PRId64 "\n", name, number);
+}
+
+void cv_gpu_define_type(cv_recipe_launch *launch, const char *name, convoy_dtype dtype) {
+    cv_text_append(&launch->defines, "#define %s cv_%s\n", name, convoy_dtype_name(dtype));
+}
+
+static void print_term(cv_text *text, const cv_term *term) {
+    static const char *const names[] = {
+#define X(NAME, name, ...) [CV_TERM_##NAME] = #name,
+        CV_SHARED_FORMULAS(X) CV_FLOAT_FORMULAS(X)
+#undef X
+    };
+    bool is_float = cv_dtype_is_float(term->dtype);
+    if (term->kind == CV_TERM_OPERAND) {
+        cv_text_append(text, "operand(%d)", term->args[0]);
+    } else if (term->kind == CV_TERM_CONSTANT && is_float) {
+        uint32_t bits;
+        memcpy(&bits, &term->real, sizeof bits);
+        cv_text_append(text, "cv_from_bits(%#" PRIx32 "U)", bits);
+    } else if (term->kind == CV_TERM_CONSTANT) {
+        cv_text_append(text, "(long long)%#" PRIx64 "ULL", (uint64_t)term->integer);
+    } else if (term->kind == CV_TERM_CAST) {
+        cv_text_append(text, "cv_cast<cv_%s>(t%d)", convoy_dtype_name(term->dtype), term->args[0]);
+    } else {
+        cv_text_append(text, "cv_cast<cv_%s>(cv_term_%s(", convoy_dtype_name(is_float ? CONVOY_FLOAT32 : term->dtype),
+                       names[term->kind]);
+        for (int i = 0; i < cv_term_arity(term->kind); i++) cv_text_append(text, "%st%d", i ? ", " : "", term->args[i]);
+        cv_text_append(text, "))");
+    }
+}
+
+void cv_gpu_define_formula(cv_recipe_launch *launch, const char *name, const cv_formula *formula) {
+    cv_text *text = &launch->defines;
+    if (!formula) {
+        cv_text_append(text, "#define %s(operand) operand(0)\n", name);
+        return;
+    }
+    cv_text_append(text, "#define %s(operand) [&] {", name);
+    for (int i = 0; i < formula->count; i++) {
+        cv_text_append(text, " const %s t%d = ", cv_dtype_is_float(formula->terms[i].dtype) ? "float" : "long long", i);
+        print_term(text, &formula->terms[i]);
+        cv_text_append(text, ";");
+    }
+    cv_text_append(text, " return t%d; }()\n", formula->count - 1);
+}

@@ -1,0 +1,66 @@
+#include "base/numbers.h"
+#include "solvers/solver.h"
+#include "solvers/work.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// clang-format off
+#define CPU_SOLVERS(X) \
+    /* cpu */
+
+#define GPU_SOLVERS(X) \
+    /* gpu */
+
+#define GPU_MATRIX_SOLVERS(X) \
+    /* matrix */
+// clang-format on
+
+#define SOLVERS(X) CPU_SOLVERS(X) GPU_SOLVERS(X) GPU_MATRIX_SOLVERS(X)
+#define DECLARE(name) extern const cv_solver cv_solver_##name;
+#define ADDRESS(name) &cv_solver_##name,
+SOLVERS(DECLARE)
+static const cv_solver *const solvers[] = {SOLVERS(ADDRESS) NULL};
+
+const cv_solver *cv_solver_of(const cv_config *config) { return solvers[config->solver]; }
+
+// A total order, so that untimed choices are the same everywhere.
+static int compare_configs(const void *first, const void *second) {
+    const cv_config *a = first, *b = second;
+    if (a->microseconds != b->microseconds) return a->microseconds < b->microseconds ? -1 : 1;
+    return a->solver != b->solver ? a->solver - b->solver : memcmp(a->numbers, b->numbers, sizeof a->numbers);
+}
+
+convoy_status cv_solvers_list(const cv_problem *problem, cv_config_list *configs) {
+    for (int s = 0; solvers[s]; s++) {
+        if (solvers[s]->for_gpu != problem->target->is_gpu || (problem->node_count > 1 && !solvers[s]->fuses)) continue;
+        int first = configs->count;
+        CV_TRY(solvers[s]->list_configs(problem, configs));
+        for (int i = first; i < configs->count; i++) configs->items[i].solver = s;
+    }
+    if (configs->count) qsort(configs->items, (size_t)configs->count, sizeof(cv_config), compare_configs);
+    return CONVOY_OK;
+}
+
+static void write_label(const cv_config *config, char *label, int capacity) {
+    int used = CV_CONFIG_NUMBERS;
+    while (used && !config->numbers[used - 1]) used--;
+    int length = snprintf(label, (size_t)capacity, "%s", cv_solver_of(config)->name);
+    for (int i = 0; i < used && length < capacity; i++)
+        length += snprintf(label + length, (size_t)(capacity - length), "%c%d", i ? ',' : ' ', config->numbers[i]);
+}
+
+convoy_status cv_solvers_write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    cv_work work = cv_problem_work(problem);
+    *recipe = (cv_recipe){.node = problem->nodes[problem->node_count - 1],
+                          .microseconds = config->microseconds,
+                          .flops = work.flops,
+                          .bytes = work.bytes};
+    write_label(config, recipe->label, CV_COUNT(recipe->label));
+    convoy_status status = cv_solver_of(config)->write_recipe(problem, config, recipe);
+    for (int i = 0; i < recipe->launches.count && status == CONVOY_OK; i++)
+        status = cv_text_status(&recipe->launches.items[i].defines);
+    if (status != CONVOY_OK) cv_recipe_clear(recipe);
+    return status;
+}

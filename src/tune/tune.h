@@ -1,0 +1,17 @@
+// Chooses the fusions and kernels for a graph, by timing them within the network, and remembers the choices.
+#pragma once
+
+#include "solvers/solver.h"
+
+typedef struct cv_tune_options {
+    const cv_target *target;
+    cv_device *device; // may be null when the effort is CONVOY_TUNE_OFF
+    convoy_tune effort;
+    cv_progress progress;
+} cv_tune_options;
+
+// Recipes that give the graph's result when they run in this order.
+typedef CV_LIST(cv_recipe) cv_recipe_list;
+
+convoy_status cv_tune_kernels(const cv_graph *graph, const cv_tune_options *options, cv_recipe_list *recipes);
+void cv_recipe_list_clear(cv_recipe_list *recipes);

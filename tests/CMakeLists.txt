@@ -1,0 +1,16 @@
+# Each file in unit/ is one cmocka program, linked with the library's objects and the helpers in support/.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(convoy_testing STATIC ${support_sources})
+target_include_directories(convoy_testing PUBLIC .)
+target_link_libraries(convoy_testing PUBLIC convoy_objects cmocka)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c)
+foreach(source IN LISTS unit_sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE convoy_testing)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CONVOY_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
+endforeach()
+
+include(sim/simulator.cmake OPTIONAL)

@@ -1,0 +1,40 @@
+#include "base/dtype.h"
+#include "support/testing.h"
+
+#include <math.h>
+
+static uint16_t narrowed(convoy_dtype dtype, float value) {
+    uint16_t bits;
+    cv_store_float(&bits, dtype, 0, value);
+    return bits;
+}
+
+static void narrow_floats_round_to_nearest_even(void **state) {
+    (void)state;
+    for (convoy_dtype dtype = CONVOY_FLOAT16; dtype <= CONVOY_BFLOAT16; dtype++)
+        for (uint16_t bits = 0; bits < (dtype == CONVOY_FLOAT16 ? 0x7bff : 0x7f7f); bits++) {
+            const uint16_t pair[] = {bits, bits + 1};
+            float low = cv_load_float(pair, dtype, 0), middle = low + (cv_load_float(pair, dtype, 1) - low) / 2;
+            assert_int_equal(narrowed(dtype, -low), bits | 0x8000);
+            assert_int_equal(narrowed(dtype, nextafterf(middle, 0)), bits);
+            assert_int_equal(narrowed(dtype, middle), bits + bits % 2);
+            assert_int_equal(narrowed(dtype, nextafterf(middle, INFINITY)), bits + 1);
+        }
+}
+
+static void special_values_convert(void **state) {
+    (void)state;
+    assert_int_equal(narrowed(CONVOY_FLOAT16, 1), 0x3c00);
+    assert_int_equal(narrowed(CONVOY_FLOAT16, 65519), 0x7bff);
+    assert_int_equal(narrowed(CONVOY_FLOAT16, 65520), 0x7c00);
+    assert_true(isnan(cv_load_float((uint16_t[]){narrowed(CONVOY_FLOAT16, NAN)}, CONVOY_FLOAT16, 0)));
+    int64_t integers[3];
+    convoy_convert(integers, CONVOY_INT64, (float[]){-2.7F, NAN, 1e30F}, CONVOY_FLOAT32, 3);
+    assert_memory_equal(integers, ((int64_t[]){-2, 0, INT64_MAX}), sizeof integers);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(narrow_floats_round_to_nearest_even),
+                                       cmocka_unit_test(special_values_convert)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
