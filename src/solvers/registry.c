@@ -8,6 +8,7 @@
 
 // clang-format off
 #define CPU_SOLVERS(X) \
+    X(cpu_reference) \
     /* cpu */
 
 #define GPU_SOLVERS(X) \
