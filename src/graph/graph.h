@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "graph/limits.h"
 #include "graph/operators.h"
 #include "graph/tensor.h"
 
@@ -46,6 +47,7 @@ typedef struct cv_graph {
     CV_LIST(cv_storage) storages;
     bool allows_tf32;            // float32 matrix operands may be rounded to tf32
     CV_LIST(void *) allocations; // from cv_graph_allocate
+    double folding_cost;         // spent so far, against CV_MAX_FOLDING_COST
 } cv_graph;
 
 void cv_graph_clear(cv_graph *graph); // all zeros is an empty graph
@@ -53,15 +55,20 @@ void cv_graph_clear(cv_graph *graph); // all zeros is an empty graph
 // Zeroed memory that lasts as long as the graph, or null with the message set.
 void *cv_graph_allocate(cv_graph *graph, size_t bytes);
 
+// Counts work on constants that a model asks for, before it is done, and fails past CV_MAX_FOLDING_COST.
+convoy_status cv_graph_charge(cv_graph *graph, double cost);
+
 // Adding a value or a node may move the others. Names and constant data are borrowed, and must outlive the graph.
 convoy_status cv_graph_add_input(cv_graph *graph, const char *name, const cv_tensor *tensor, int *value);
 convoy_status cv_graph_add_constant(cv_graph *graph, const cv_tensor *tensor, const void *data, int *value);
 
 // Appends a copy of `node`, its inputs and its formula, checks it by its shape rule and fills in `node->outputs`. An
 // output_count of 0 means 1. If every input is constant, it computes the outputs as constants and adds no node.
+// Empty outputs are constants too, and an empty input counts as one.
 convoy_status cv_graph_add_node(cv_graph *graph, cv_node *node);
 
-// Drops the nodes that no output depends on, and restores the nodes' order after a pass has rewired them.
+// Drops the nodes that no output depends on, and restores the nodes' order after a pass has rewired them. It goes
+// by the values' producers, and renumbers only the nodes.
 convoy_status cv_graph_tidy(cv_graph *graph);
 
 static inline const cv_value *cv_node_input(const cv_graph *graph, const cv_node *node, int i) {

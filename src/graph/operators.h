@@ -32,6 +32,8 @@ typedef enum cv_op_kind {
     CV_OP_COUNT,
 } cv_op_kind;
 
+const char *cv_op_name(cv_op_kind kind); // "conv"
+
 static inline bool cv_op_is_view(cv_op_kind kind) { return kind >= CV_OP_RESHAPE; }
 
 enum { CV_CONV_X, CV_CONV_WEIGHTS, CV_CONV_BIAS, CV_CONV_OPERANDS };

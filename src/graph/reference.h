@@ -13,6 +13,12 @@ typedef struct cv_array {
 void cv_reference_run(const cv_op *op, const cv_array *inputs, int input_count, const cv_array *outputs,
                       int output_count);
 
+// Copies between two arrays of any strides and types. `from` is broadcast to `to`.
+void cv_array_copy(const cv_array *to, const cv_array *from);
+
+// The weight of a pixel `distance` away under the cubic convolution kernel with the coefficient `a`.
+double cv_cubic_weight(double distance, double a);
+
 // Is shown each value, dense and row-major, as soon as it is computed.
 typedef convoy_status cv_reference_observer(void *user, int value, const void *data);
 

@@ -1,0 +1,138 @@
+#include "graph/graph.h"
+
+#include "graph/reference.h"
+#include "graph/shapes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// Stands for the elements of every empty constant.
+static const int64_t no_elements[2];
+
+void cv_graph_clear(cv_graph *graph) {
+    for (int i = 0; i < graph->allocations.count; i++) free(graph->allocations.items[i]);
+    free((void *)graph->allocations.items);
+    free(graph->values.items);
+    free(graph->nodes.items);
+    free(graph->inputs.items);
+    free(graph->outputs.items);
+    free(graph->storages.items);
+    *graph = (cv_graph){0};
+}
+
+void *cv_graph_allocate(cv_graph *graph, size_t bytes) {
+    void *memory = calloc(bytes / 16 + 1, 16);
+    if (memory && CV_APPEND(&graph->allocations, memory) == CONVOY_OK) return memory;
+    free(memory);
+    (void)CV_OUT_OF_MEMORY();
+    return NULL;
+}
+
+convoy_status cv_graph_charge(cv_graph *graph, double cost) {
+    graph->folding_cost += cost;
+    if (graph->folding_cost <= CV_MAX_FOLDING_COST) return CONVOY_OK;
+    return CV_FAIL(CONVOY_ERROR_UNSUPPORTED,
+                   "the constants that the model computes are over the limit of %.0f bytes and steps",
+                   CV_MAX_FOLDING_COST);
+}
+
+static convoy_status add_value(cv_graph *graph, const cv_tensor *tensor, const void *constant, int producer,
+                               int *value) {
+    CV_TRY(cv_shape_check(tensor->rank, tensor->dims));
+    cv_value added = {.tensor = cv_tensor_dense(tensor->dtype, tensor->rank, tensor->dims),
+                      .constant = constant,
+                      .producer = producer,
+                      .storage = CV_NONE};
+    *value = graph->values.count;
+    return CV_APPEND(&graph->values, added);
+}
+
+convoy_status cv_graph_add_input(cv_graph *graph, const char *name, const cv_tensor *tensor, int *value) {
+    CV_TRY(add_value(graph, tensor, NULL, CV_NONE, value));
+    graph->values.items[*value].name = name;
+    return CV_APPEND(&graph->inputs, *value);
+}
+
+convoy_status cv_graph_add_constant(cv_graph *graph, const cv_tensor *tensor, const void *data, int *value) {
+    return add_value(graph, tensor, data ? data : no_elements, CV_NONE, value);
+}
+
+static bool has_known_inputs(const cv_graph *graph, const cv_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const cv_value *input = cv_node_input(graph, node, i);
+        if (input && !input->constant && cv_tensor_elements(&input->tensor) > 0) return false;
+    }
+    return true;
+}
+
+// At least as many steps as the reference takes for each element of the output.
+static double steps_per_element(const cv_graph *graph, const cv_node *node) {
+    const cv_op *op = &node->op;
+    const cv_tensor *x = &cv_node_input(graph, node, 0)->tensor;
+    double steps = 1;
+    if (op->kind == CV_OP_CONV || op->kind == CV_OP_POOL) {
+        const cv_window *window = op->kind == CV_OP_CONV ? &op->conv.window : &op->pool.window;
+        for (int i = 0; i < x->rank - 2; i++) steps *= (double)window->taps[i];
+    }
+    if (op->kind == CV_OP_CONV) steps *= (double)x->dims[1] / (double)op->conv.groups;
+    if (op->kind == CV_OP_MATMUL) steps = (double)x->dims[x->rank - 1];
+    if (op->kind == CV_OP_ROI_ALIGN) steps = (double)CV_MAX_ROI_SAMPLES * CV_MAX_ROI_SAMPLES;
+    for (int i = 0; op->kind == CV_OP_RESAMPLE && i < op->resample.axis_count; i++)
+        steps *= (double)cv_node_input(graph, node, 1 + 2 * i)->tensor.dims[1];
+    return steps;
+}
+
+static convoy_status compute_constants(const cv_graph *graph, const cv_node *node, const cv_array *outputs) {
+    cv_array *inputs = calloc((size_t)node->input_count, sizeof *inputs);
+    if (!inputs) return CV_OUT_OF_MEMORY();
+    for (int i = 0; i < node->input_count; i++) {
+        const cv_value *input = cv_node_input(graph, node, i);
+        if (input) inputs[i] = (cv_array){input->tensor, (void *)(input->constant ? input->constant : no_elements)};
+    }
+    cv_reference_run(&node->op, inputs, node->input_count, outputs, node->output_count);
+    free(inputs);
+    return CONVOY_OK;
+}
+
+static convoy_status fold(cv_graph *graph, cv_node *node, const cv_tensor *tensors) {
+    const cv_value *first = cv_node_input(graph, node, 0);
+    cv_array outputs[CV_MAX_OUTPUTS] = {{tensors[0], NULL}, {tensors[1], NULL}};
+    if (node->op.kind == CV_OP_RESHAPE) {
+        outputs[0].data = (void *)first->constant;
+    } else if (cv_tensor_elements(tensors) > 0) {
+        CV_TRY(cv_graph_charge(graph, (double)cv_tensor_elements(&first->tensor) +
+                                          (double)cv_tensor_elements(tensors) * steps_per_element(graph, node)));
+        for (int i = 0; i < node->output_count; i++) {
+            CV_TRY(cv_graph_charge(graph, (double)cv_tensor_bytes(&tensors[i])));
+            outputs[i].data = cv_graph_allocate(graph, (size_t)cv_tensor_bytes(&tensors[i]));
+            if (!outputs[i].data) return CONVOY_ERROR_OUT_OF_MEMORY;
+        }
+        CV_TRY(compute_constants(graph, node, outputs));
+    }
+    for (int i = 0; i < node->output_count; i++)
+        CV_TRY(cv_graph_add_constant(graph, &tensors[i], outputs[i].data, &node->outputs[i]));
+    return CONVOY_OK;
+}
+
+static void *keep_copy(cv_graph *graph, const void *bytes, size_t size) {
+    void *copy = cv_graph_allocate(graph, size);
+    return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+convoy_status cv_graph_add_node(cv_graph *graph, cv_node *node) {
+    if (node->output_count == 0) node->output_count = 1;
+    cv_tensor tensors[CV_MAX_OUTPUTS];
+    CV_TRY(cv_node_infer(graph, node, tensors));
+    for (int i = node->output_count; i < CV_MAX_OUTPUTS; i++) node->outputs[i] = CV_NONE;
+    if (cv_tensor_elements(tensors) == 0 || has_known_inputs(graph, node)) return fold(graph, node, tensors);
+
+    cv_node copy = *node;
+    copy.inputs = keep_copy(graph, node->inputs, (size_t)node->input_count * sizeof(int));
+    if (node->op.formula) copy.op.formula = keep_copy(graph, node->op.formula, sizeof(cv_formula));
+    if (!copy.inputs || (node->op.formula && !copy.op.formula)) return CONVOY_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; i < node->output_count; i++) {
+        CV_TRY(add_value(graph, &tensors[i], NULL, graph->nodes.count, &copy.outputs[i]));
+        node->outputs[i] = copy.outputs[i];
+    }
+    return CV_APPEND(&graph->nodes, copy);
+}

@@ -1,0 +1,132 @@
+// Convolution and matrix multiplication, both as sums of outer products over small tiles of the output.
+#include "base/parallel.h"
+#include "graph/reference/operators.h"
+
+// A tile's sums stay in the first-level cache. Larger tiles load each operand less often.
+enum { ROWS = 64, COLUMNS = 32 };
+
+#define OUTSIDE INT64_MIN
+
+typedef struct tile {
+    int rows, columns;
+    double sums[ROWS][COLUMNS];
+} tile;
+
+// Adds a[a_offset + row * a_step] * b[b_offset + b_offsets[column]] to each sum.
+static void add_outer_product(tile *t, const cv_array *a, int64_t a_offset, int64_t a_step, const cv_array *b,
+                              int64_t b_offset, const int64_t *b_offsets) {
+    double right[COLUMNS] = {0};
+    for (int column = 0; column < t->columns; column++)
+        if (b_offsets[column] != OUTSIDE) right[column] = cv_real_at_offset(b, b_offset + b_offsets[column]);
+    for (int row = 0; row < t->rows; row++) {
+        double left = cv_real_at_offset(a, a_offset + row * a_step);
+        if (t->columns == 1)
+            t->sums[row][0] += left * right[0];
+        else
+            for (int column = 0; column < COLUMNS; column++) t->sums[row][column] += left * right[column];
+    }
+}
+
+// Takes the next tile's start along an axis of `size` off a task's number, and gives the tile's length there.
+static int take_tile(int64_t *task, int64_t size, int64_t length, int64_t *start) {
+    int64_t tiles = cv_divide_up(size, length);
+    *start = *task % tiles * length;
+    *task /= tiles;
+    return (int)cv_smaller(length, size - *start);
+}
+
+// The offset in x of channel 0 of what a tap multiplies for an output pixel, or OUTSIDE.
+static int64_t tap_offset(const cv_call *call, const int64_t *pixel, const int64_t *tap) {
+    const cv_tensor *x = &call->in[CV_CONV_X].tensor;
+    const cv_window *window = &call->op->conv.window;
+    int64_t offset = pixel[0] * cv_tensor_step(x, 0);
+    for (int i = 2; i < x->rank; i++) {
+        int64_t stride = window->strides[i - 2], shift = tap[i] * window->dilations[i - 2] - window->pads_before[i - 2];
+        if (call->op->conv.transposed && (pixel[i] - shift) % stride != 0) return OUTSIDE;
+        int64_t at = call->op->conv.transposed ? (pixel[i] - shift) / stride : pixel[i] * stride + shift;
+        if (at < 0 || at >= x->dims[i]) return OUTSIDE;
+        offset += at * cv_tensor_step(x, i);
+    }
+    return offset;
+}
+
+static int64_t pixel_count(const cv_tensor *y) { return cv_tensor_elements(y) / y->dims[1]; }
+
+// Rows are one group's output channels, and columns are pixels.
+static void conv_tile(void *user, int64_t task, int slot) {
+    (void)slot;
+    const cv_call *call = user;
+    const cv_array *x = &call->in[CV_CONV_X], *weights = &call->in[CV_CONV_WEIGHTS], *bias = &call->in[CV_CONV_BIAS];
+    const cv_tensor *y = &call->out->tensor;
+    int64_t inputs = x->tensor.dims[1] / call->op->conv.groups, outputs = y->dims[1] / call->op->conv.groups;
+    int64_t first_pixel, first_output, pixels[COLUMNS][CONVOY_MAX_RANK] = {0};
+    tile t = {0};
+    t.columns = take_tile(&task, pixel_count(y), COLUMNS, &first_pixel);
+    t.rows = take_tile(&task, outputs, ROWS, &first_output);
+    int64_t group = task;
+    for (int column = 0; column < t.columns; column++) {
+        int64_t rest = first_pixel + column;
+        for (int i = y->rank - 1; i >= 2; i--) take_tile(&rest, y->dims[i], 1, &pixels[column][i]);
+        pixels[column][0] = rest;
+    }
+    int output_axis = call->op->conv.transposed, input_axis = !output_axis;
+    int64_t start[CONVOY_MAX_RANK] = {group * (call->op->conv.transposed ? inputs : outputs)};
+    start[output_axis] += first_output;
+    CV_WALK(tap, &weights->tensor, ~3U, start) {
+        int64_t offsets[COLUMNS], first_weight = cv_offset_of(weights, tap.at);
+        for (int column = 0; column < t.columns; column++) offsets[column] = tap_offset(call, pixels[column], tap.at);
+        for (int64_t c = 0; c < inputs; c++)
+            add_outer_product(&t, weights, first_weight + c * cv_tensor_step(&weights->tensor, input_axis),
+                              cv_tensor_step(&weights->tensor, output_axis), x,
+                              (group * inputs + c) * cv_tensor_step(&x->tensor, 1), offsets);
+    }
+    for (int row = 0; row < t.rows; row++) {
+        int64_t channel = group * outputs + first_output + row;
+        double shift = bias->data ? cv_real_at(bias, (int64_t[CONVOY_MAX_RANK]){channel}) : 0;
+        for (int column = 0; column < t.columns; column++) {
+            pixels[column][1] = channel;
+            cv_reference_finish(call, CV_CONV_OPERANDS, pixels[column], t.sums[row][column] + shift);
+        }
+    }
+}
+
+void cv_reference_conv(const cv_call *call) {
+    const cv_tensor *y = &call->out->tensor;
+    int64_t groups = call->op->conv.groups;
+    int64_t tiles = groups * cv_divide_up(y->dims[1] / groups, ROWS) * cv_divide_up(pixel_count(y), COLUMNS);
+    cv_parallel_for(tiles, cv_parallel_threads(), conv_tile, (void *)call);
+}
+
+static void matmul_tile(void *user, int64_t task, int slot) {
+    (void)slot;
+    const cv_call *call = user;
+    const cv_array *a = &call->in[0], *b = &call->in[1];
+    const cv_tensor *y = &call->out->tensor;
+    int m = y->rank - 2, n = y->rank - 1;
+    int64_t at[CONVOY_MAX_RANK] = {0}, first_row, first_column, offsets[COLUMNS];
+    tile t = {0};
+    t.columns = take_tile(&task, y->dims[n], COLUMNS, &first_column);
+    t.rows = take_tile(&task, y->dims[m], ROWS, &first_row);
+    for (int i = m - 1; i >= 0; i--) take_tile(&task, y->dims[i], 1, &at[i]);
+    for (int column = 0; column < t.columns; column++)
+        offsets[column] = (first_column + column) * cv_tensor_step(&b->tensor, n);
+    int64_t a_step = cv_tensor_step(&a->tensor, m), a_start = cv_offset_of(a, at) + first_row * a_step,
+            b_start = cv_offset_of(b, at);
+    for (int64_t k = 0; k < a->tensor.dims[n]; k++)
+        add_outer_product(&t, a, a_start + k * cv_tensor_step(&a->tensor, n), a_step, b,
+                          b_start + k * cv_tensor_step(&b->tensor, m), offsets);
+    for (int row = 0; row < t.rows; row++)
+        for (int column = 0; column < t.columns; column++) {
+            at[m] = first_row + row;
+            at[n] = first_column + column;
+            cv_reference_finish(call, 2, at, t.sums[row][column]);
+        }
+}
+
+void cv_reference_matmul(const cv_call *call) {
+    const cv_tensor *y = &call->out->tensor;
+    int64_t rows = y->dims[y->rank - 2], columns = y->dims[y->rank - 1];
+    int64_t tiles =
+        cv_tensor_elements(y) / (rows * columns) * cv_divide_up(rows, ROWS) * cv_divide_up(columns, COLUMNS);
+    cv_parallel_for(tiles, cv_parallel_threads(), matmul_tile, (void *)call);
+}
