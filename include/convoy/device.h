@@ -37,15 +37,37 @@ CONVOY_API convoy_status convoy_device_describe(convoy_device device, convoy_dev
 // An ordered queue of work on one device. It is a small value: copy it freely and never destroy it.
 typedef struct convoy_stream {
     convoy_device device;
-    uint64_t id;
+    uint64_t id; // 0 for the device's default stream
 } convoy_stream;
 
-// The calling thread's current stream on a device.
+// On a GPU this is the driver's null stream.
+CONVOY_API convoy_status convoy_stream_default(convoy_device device, convoy_stream *stream);
+// The calling thread's current stream on a device, which starts as the default stream.
 CONVOY_API convoy_status convoy_stream_current(convoy_device device, convoy_stream *stream);
+CONVOY_API convoy_status convoy_stream_set_current(convoy_stream stream);
+// The next of 32 streams of that priority, in turn. They do not wait for the default stream.
 CONVOY_API convoy_status convoy_stream_from_pool(convoy_device device, bool high_priority, convoy_stream *stream);
+
+// A caller's own CUstream or cudaStream_t as a stream. It stays the caller's, and must outlive its use here.
+CONVOY_API convoy_status convoy_stream_wrap(convoy_device device, void *native, convoy_stream *stream);
+CONVOY_API void *convoy_stream_native(convoy_stream stream);
+
+// A lower number is a higher priority. The CPU records priorities, but runs all streams alike.
+CONVOY_API convoy_status convoy_stream_priority_range(convoy_device device, int *lowest, int *highest);
+CONVOY_API convoy_status convoy_stream_priority(convoy_stream stream, int *priority);
+
+CONVOY_API convoy_status convoy_stream_query(convoy_stream stream, bool *finished);
 CONVOY_API convoy_status convoy_stream_synchronize(convoy_stream stream);
 
-// A point in a stream's work.
+CONVOY_API bool convoy_stream_equal(convoy_stream a, convoy_stream b);
+CONVOY_API uint64_t convoy_stream_hash(convoy_stream stream);
+// Writes "default stream on cuda:0" or "stream 0x5581c0 on cuda:0". It cuts and returns as snprintf does.
+CONVOY_API int convoy_stream_print(convoy_stream stream, char *text, size_t size);
+// A packed stream has a meaning only in the process that packed it.
+CONVOY_API uint64_t convoy_stream_pack(convoy_stream stream);
+CONVOY_API convoy_status convoy_stream_unpack(uint64_t packed, convoy_stream *stream);
+
+// A point in a stream's work. One that was never recorded counts as having happened.
 typedef struct convoy_event convoy_event;
 
 CONVOY_API convoy_status convoy_event_create(convoy_device device, bool timed, convoy_event **event);
@@ -53,6 +75,7 @@ CONVOY_API void convoy_event_destroy(convoy_event *event);
 CONVOY_API convoy_status convoy_event_record(convoy_event *event, convoy_stream stream);
 // Makes later work on `stream` wait for the event's latest record so far. The host does not wait.
 CONVOY_API convoy_status convoy_stream_wait_event(convoy_stream stream, convoy_event *event);
+CONVOY_API convoy_status convoy_event_query(convoy_event *event, bool *happened);
 CONVOY_API convoy_status convoy_event_synchronize(convoy_event *event);
 // The time between two timed events that have both happened.
 CONVOY_API convoy_status convoy_event_elapsed(convoy_event *start, convoy_event *end, double *microseconds);
@@ -60,8 +83,34 @@ CONVOY_API convoy_status convoy_event_elapsed(convoy_event *start, convoy_event 
 // Device memory for use on `stream`, aligned to 256 bytes. It may be freed while that stream's work still uses it.
 CONVOY_API convoy_status convoy_memory_allocate(convoy_stream stream, size_t bytes, void **memory);
 CONVOY_API void convoy_memory_free(convoy_device device, void *memory);
+// Says that `stream` uses the memory too: once freed, it is not reused before the work queued there by then has ended.
+CONVOY_API convoy_status convoy_memory_record_use(convoy_stream stream, void *memory);
+// Gives freed memory back to the driver, which may wait for the device.
+CONVOY_API convoy_status convoy_memory_release_cache(convoy_device device);
 
-// Queues a copy between any two of host and device memory.
+// Queues a copy between any two of host and device memory. Both must stay valid until it has happened.
 CONVOY_API convoy_status convoy_memory_copy(convoy_stream stream, void *to, const void *from, size_t bytes);
+
+typedef struct convoy_memory_statistics {
+    int64_t used_bytes, peak_used_bytes;
+    int64_t cached_bytes; // freed, and kept for reuse
+    int64_t allocations;  // all that succeeded
+    int64_t driver_allocations, driver_frees;
+    int64_t retries; // how often memory ran out, and the cache was released to try again
+} convoy_memory_statistics;
+
+// The statistics of Convoy's own allocator.
+CONVOY_API convoy_status convoy_memory_describe(convoy_device device, convoy_memory_statistics *statistics);
+
+// A framework's allocator. Each function keeps the promises of the convoy_memory_ call of its name, from any thread.
+typedef struct convoy_allocator {
+    convoy_status (*allocate)(void *user, convoy_stream stream, size_t bytes, void **memory);
+    void (*free)(void *user, convoy_device device, void *memory);
+    convoy_status (*record_use)(void *user, convoy_stream stream, void *memory);
+    void *user;
+} convoy_allocator;
+
+// Takes all of a device's memory from `allocator`, or with null from Convoy's own. It fails while any is in use.
+CONVOY_API convoy_status convoy_memory_set_allocator(convoy_device device, const convoy_allocator *allocator);
 
 #endif

@@ -21,3 +21,5 @@ typedef struct cv_target {
 
 // A typical card of an architecture such as "sm_86".
 convoy_status cv_target_for_architecture(const char *architecture, cv_target *target);
+// Sets the name and the features that follow from an NVIDIA architecture's number, such as 86.
+void cv_target_set_architecture(cv_target *target, int number);

@@ -1,0 +1,157 @@
+// A caller borrows idle workers for one job and offers it to each through that worker's own cache line, so a hand-off
+// takes no lock and, while the worker still spins, no system call.
+#include "base/parallel.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "base/quota.h"
+#include "base/thread.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    MAX_THREADS = 256,
+    CACHE_LINE = 64,
+    // Longer bridges more of the gaps between a network's layers with no wake-up, and burns more CPU after the last.
+    SPIN_NANOSECONDS = 300000,
+    SPINS_PER_CLOCK_READ = 64,
+};
+
+typedef struct task_range {
+    _Alignas(CACHE_LINE) _Atomic int64_t next;
+    int64_t end;
+} task_range;
+
+typedef struct parallel_job {
+    cv_parallel_task *task;
+    void *user;
+    task_range *ranges; // one for each slot
+    int slots;
+} parallel_job;
+
+enum worker_state { IDLE, ASLEEP, OFFERED, WORKING, AWAITED /* working, and the borrower sleeps */ };
+
+typedef struct pool_worker {
+    _Alignas(CACHE_LINE) atomic_uint state;
+    int slot;
+    parallel_job job;
+    _Alignas(CACHE_LINE) atomic_bool borrowed;
+    bool started;
+} pool_worker;
+
+static pool_worker workers[MAX_THREADS - 1];
+static atomic_int thread_limit; // 0 until it is known
+
+static void forget_workers(void) {
+    memset(workers, 0, sizeof workers);
+    thread_limit = 0;
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
+
+int cv_parallel_threads(void) {
+    int known = thread_limit;
+    if (known) return known;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    cpu_set_t allowed;
+    // The main thread's mask, since the caller may be pinned to one CPU.
+    int64_t cpus = sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MAX_THREADS;
+    cpus = cv_smaller(cpus, cv_quota_cpus("/proc/self/cgroup", "/sys/fs/cgroup"));
+    return thread_limit = (int)cv_smaller(cpus, MAX_THREADS);
+}
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static bool change(atomic_uint *state, unsigned from, unsigned to) {
+    return atomic_compare_exchange_strong(state, &from, to);
+}
+
+// Returns once the state is no longer `awake`. A long wait turns it into `asleep`, so that its next writer wakes us.
+static void wait_while(atomic_uint *state, unsigned awake, unsigned asleep) {
+    uint64_t deadline = 0;
+    for (int spins = 1; atomic_load(state) == awake; spins++) {
+        relax();
+        if (spins % SPINS_PER_CLOCK_READ) continue;
+        uint64_t now = cv_clock_nanoseconds();
+        if (!deadline) deadline = now + SPIN_NANOSECONDS;
+        if (now < deadline || !change(state, awake, asleep)) continue;
+        while (atomic_load(state) == asleep) syscall(SYS_futex, state, FUTEX_WAIT_PRIVATE, asleep, NULL);
+        return;
+    }
+}
+
+static void publish(atomic_uint *state, unsigned value, unsigned asleep) {
+    if (atomic_exchange(state, value) == asleep) syscall(SYS_futex, state, FUTEX_WAKE_PRIVATE, MAX_THREADS);
+}
+
+// A slot starts on its own range, whose data it probably touched in the job before, and then helps with the others.
+static void run_tasks(const parallel_job *job, int slot) {
+    for (int i = 0; i < job->slots; i++) {
+        task_range *range = &job->ranges[(slot + i) % job->slots];
+        while (atomic_load_explicit(&range->next, memory_order_relaxed) < range->end) {
+            int64_t task = atomic_fetch_add_explicit(&range->next, 1, memory_order_relaxed);
+            if (task < range->end) job->task(job->user, task, slot);
+        }
+    }
+}
+
+static void *work(void *argument) {
+    for (pool_worker *worker = argument;;) {
+        wait_while(&worker->state, IDLE, ASLEEP);
+        if (!change(&worker->state, OFFERED, WORKING)) continue;
+        run_tasks(&worker->job, worker->slot);
+        publish(&worker->state, IDLE, AWAITED);
+    }
+    return NULL;
+}
+
+static bool borrow(pool_worker *worker) {
+    if (atomic_exchange(&worker->borrowed, true)) return false;
+    if (!worker->started) worker->started = cv_thread_start("convoy-worker", work, worker);
+    if (worker->started) return true;
+    worker->borrowed = false;
+    return false;
+}
+
+static void give_back(pool_worker *worker) {
+    // A worker that has not yet taken the offer is not waited for: it may be asleep, or have no CPU.
+    if (!change(&worker->state, OFFERED, IDLE)) wait_while(&worker->state, WORKING, AWAITED);
+    atomic_store_explicit(&worker->borrowed, false, memory_order_release);
+}
+
+void cv_parallel_for(int64_t count, int threads, cv_parallel_task *task, void *user) {
+    pool_worker *helpers[MAX_THREADS]; // by slot; slot 0 is the caller
+    int slots = 1, limit = cv_parallel_threads();
+    for (int i = 0; i < limit - 1 && slots < threads && slots < count; i++)
+        if (borrow(&workers[i])) helpers[slots++] = &workers[i];
+    if (slots == 1) {
+        for (int64_t i = 0; i < count; i++) task(user, i, 0);
+        return;
+    }
+    task_range ranges[MAX_THREADS];
+    for (int slot = 0; slot < slots; slot++) {
+        atomic_init(&ranges[slot].next, count * slot / slots);
+        ranges[slot].end = count * (slot + 1) / slots;
+    }
+    const parallel_job job = {task, user, ranges, slots};
+    for (int slot = 1; slot < slots; slot++) {
+        helpers[slot]->job = job;
+        helpers[slot]->slot = slot;
+        publish(&helpers[slot]->state, OFFERED, ASLEEP);
+    }
+    run_tasks(&job, 0);
+    for (int slot = 1; slot < slots; slot++) give_back(helpers[slot]);
+}

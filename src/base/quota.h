@@ -1,0 +1,6 @@
+// The CPU time that control groups allow this process.
+#pragma once
+
+// In whole CPUs, rounded up, or INT_MAX with no limit. `membership` is a file like /proc/self/cgroup, and `root` is
+// where the groups are mounted.
+int cv_quota_cpus(const char *membership, const char *root);

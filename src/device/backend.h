@@ -1,0 +1,88 @@
+// What a kind of device supplies, and what the rest of src/device keeps for each device.
+#pragma once
+
+#include "base/list.h"
+#include "device/device.h"
+
+#include <pthread.h>
+
+// Streams, events and replays are the back end's own handles. A null stream is the default one.
+typedef struct cv_backend {
+    // Optional: fails when the device can no longer be used.
+    convoy_status (*check)(const cv_device *device);
+
+    convoy_status (*stream_create)(cv_device *device, int priority, void **stream);
+    convoy_status (*stream_priority)(cv_device *device, void *stream, int *priority);
+    convoy_status (*stream_query)(cv_device *device, void *stream, bool *finished);
+    convoy_status (*stream_synchronize)(cv_device *device, void *stream);
+    convoy_status (*stream_is_capturing)(cv_device *device, void *stream, bool *capturing);
+    convoy_status (*stream_wait)(cv_device *device, void *stream, void *event);
+
+    convoy_status (*event_create)(cv_device *device, bool timed, void **event);
+    void (*event_destroy)(cv_device *device, void *event);
+    convoy_status (*event_record)(cv_device *device, void *event, void *stream);
+    convoy_status (*event_query)(cv_device *device, void *event, bool *happened);
+    convoy_status (*event_synchronize)(cv_device *device, void *event);
+    convoy_status (*event_elapsed)(cv_device *device, void *start, void *end, double *microseconds);
+
+    convoy_status (*allocate)(cv_device *device, size_t bytes, bool pinned_host, void **memory);
+    void (*free)(cv_device *device, void *memory, bool pinned_host); // waits for the work that may use the memory
+    convoy_status (*copy)(cv_device *device, void *stream, void *to, const void *from, size_t bytes);
+    convoy_status (*fill)(cv_device *device, void *stream, void *memory, uint8_t byte, size_t bytes);
+
+    convoy_status (*launch)(cv_device *device, void *stream, const cv_launch *launch);
+    convoy_status (*replay_create)(cv_device *device, const cv_launch *launches, int launch_count, const cv_edge *edges,
+                                   int edge_count, void **replay);
+    convoy_status (*replay_repoint)(cv_device *device, void *replay, int launch, const cv_pointers *pointers);
+    convoy_status (*replay_enqueue)(cv_device *device, void *replay, void *stream);
+    void (*replay_destroy)(cv_device *device, void *replay);
+} cv_backend;
+
+enum { CV_MAX_GPUS = 63, CV_MAX_DEVICES = 1 + CV_MAX_GPUS, CV_POOL_STREAMS = 32, CV_MEMORY_ALIGNMENT = 256 };
+
+typedef struct cv_stream_pool {
+    void *streams[CV_POOL_STREAMS]; // each made on its first turn
+    int next;
+} cv_stream_pool;
+
+typedef struct cv_memory_cache {
+    void *used;              // a tsearch tree of blocks, by address
+    struct cv_block *cached; // the latest freed first
+    convoy_memory_statistics statistics;
+    convoy_allocator plugged; // all null for none
+    int64_t plugged_blocks;
+} cv_memory_cache;
+
+struct cv_device {
+    // The back end sets these when it opens the device.
+    const cv_backend *backend;
+    convoy_device name;
+    cv_target target;
+    cv_hash identity;
+    char description[128];
+    int64_t memory_bytes;
+    int lowest_priority, highest_priority;
+
+    int slot;                // below CV_MAX_DEVICES
+    pthread_mutex_t lock;    // guards what follows
+    cv_stream_pool pools[2]; // low and high priority
+    CV_LIST(void *) released_streams;
+    cv_memory_cache memory;
+};
+
+// "cpu" or "cuda:0", as a value that can be passed straight to a format.
+typedef struct cv_device_label {
+    char text[16];
+} cv_device_label;
+
+cv_device_label cv_device_print(convoy_device name);
+
+static inline convoy_stream cv_stream_of(const cv_device *device, void *native) {
+    return (convoy_stream){device->name, (uintptr_t)native};
+}
+
+// Fails unless the stream is on `device`. `what` names the thing that is to be used with it.
+convoy_status cv_stream_require_device(convoy_stream stream, const cv_device *device, const char *what);
+
+#define CV_REQUIRE(pointer)                                                                                            \
+    CV_TRY((pointer) ? CONVOY_OK : CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%s: `%s` is null", __func__, #pointer))

@@ -1,0 +1,138 @@
+// Names, finds and opens devices.
+#include "device/backend.h"
+#include "device/cpu/cpu.h"
+#include "device/cpu/queue.h"
+#include "device/gpu/gpu.h"
+
+#include <ctype.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const kind_names[] = {"auto", "cpu", "cuda", "hip"};
+
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic(cv_device *) devices[CV_MAX_DEVICES]; // the CPU, then the GPUs
+static _Atomic(cv_device *) automatic;
+
+static bool is_gpu(convoy_device_kind kind) { return kind == CONVOY_DEVICE_CUDA || kind == CONVOY_DEVICE_HIP; }
+
+cv_device_label cv_device_print(convoy_device name) {
+    cv_device_label label;
+    const char *kind = (unsigned)name.kind <= CONVOY_DEVICE_HIP ? kind_names[name.kind] : "?";
+    if (is_gpu(name.kind) || name.index)
+        snprintf(label.text, sizeof label.text, "%s:%d", kind, name.index);
+    else
+        snprintf(label.text, sizeof label.text, "%s", kind);
+    return label;
+}
+
+convoy_status convoy_device_parse(const char *text, convoy_device *device) {
+    CV_REQUIRE(text);
+    CV_REQUIRE(device);
+    for (convoy_device_kind kind = CONVOY_DEVICE_AUTO; kind <= CONVOY_DEVICE_HIP; kind++) {
+        size_t length = strlen(kind_names[kind]);
+        if (strncmp(text, kind_names[kind], length) != 0) continue;
+        char *rest = (char *)text + length;
+        long index =
+            is_gpu(kind) && rest[0] == ':' && isdigit((unsigned char)rest[1]) ? strtol(rest + 1, &rest, 10) : 0;
+        if (*rest || index > INT32_MAX) break;
+        *device = (convoy_device){kind, (int)index};
+        return CONVOY_OK;
+    }
+    return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "\"%s\" is not a device: use auto, cpu, cuda:N or hip:N", text);
+}
+
+static convoy_status check_kind(convoy_device_kind kind) {
+    if ((unsigned)kind > CONVOY_DEVICE_HIP)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%d is not a kind of device", (int)kind);
+    if (kind == CONVOY_DEVICE_HIP)
+        return CV_FAIL(CONVOY_ERROR_NO_DEVICE, "this version of Convoy cannot use AMD GPUs: use cpu or cuda:N");
+    return CONVOY_OK;
+}
+
+static convoy_device_kind resolve(convoy_device_kind kind) {
+    return kind != CONVOY_DEVICE_AUTO ? kind : cv_gpu_is_present() ? CONVOY_DEVICE_CUDA : CONVOY_DEVICE_CPU;
+}
+
+convoy_status convoy_device_count(convoy_device_kind kind, int *count) {
+    CV_REQUIRE(count);
+    *count = 0;
+    CV_TRY(check_kind(kind));
+    if (is_gpu(resolve(kind))) return cv_gpu_count(count);
+    *count = 1;
+    return CONVOY_OK;
+}
+
+// A child must not inherit a lock that another thread holds. Only the CPU can be used there.
+static void before_fork(void) {
+    pthread_mutex_lock(&opening);
+    if (devices[0]) pthread_mutex_lock(&devices[0]->lock);
+    cv_queues_before_fork();
+}
+
+static void after_fork(bool in_child) {
+    cv_queues_after_fork(in_child);
+    if (devices[0]) pthread_mutex_unlock(&devices[0]->lock);
+    pthread_mutex_unlock(&opening);
+}
+
+static void after_fork_in_parent(void) { after_fork(false); }
+static void after_fork_in_child(void) { after_fork(true); }
+static void watch_forks(void) { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); }
+
+static convoy_status open_once(int slot) {
+    if (devices[slot]) return CONVOY_OK;
+    cv_device *device;
+    CV_TRY(slot ? cv_gpu_open(slot - 1, &device) : cv_cpu_open(&device));
+    device->slot = slot;
+    pthread_mutex_init(&device->lock, NULL);
+    devices[slot] = device;
+    return CONVOY_OK;
+}
+
+static convoy_status open_named(convoy_device name, cv_device **device) {
+    if (name.index < 0 || name.index >= (is_gpu(name.kind) ? CV_MAX_GPUS : 1))
+        return CV_FAIL(CONVOY_ERROR_NO_DEVICE, "there is no device %s", cv_device_print(name).text);
+    int slot = is_gpu(name.kind) ? 1 + name.index : 0;
+    if (!devices[slot]) {
+        static pthread_once_t once = PTHREAD_ONCE_INIT;
+        pthread_once(&once, watch_forks);
+        pthread_mutex_lock(&opening);
+        convoy_status status = open_once(slot);
+        pthread_mutex_unlock(&opening);
+        CV_TRY(status);
+    }
+    *device = devices[slot];
+    return (*device)->backend->check ? (*device)->backend->check(*device) : CONVOY_OK;
+}
+
+convoy_status cv_device_open(convoy_device name, cv_device **device) {
+    CV_TRY(check_kind(name.kind));
+    if (name.kind != CONVOY_DEVICE_AUTO) return open_named(name, device);
+    if (automatic) return open_named(automatic->name, device);
+    name = (convoy_device){resolve(name.kind), 0};
+    convoy_status status = open_named(name, device);
+    if (status == CONVOY_OK)
+        automatic = *device;
+    else if (is_gpu(name.kind))
+        cv_error_prefix("this machine has a GPU that cannot be used (choose the device \"cpu\" to run without it)");
+    return status;
+}
+
+convoy_device cv_device_name(const cv_device *device) { return device->name; }
+const cv_target *cv_device_target(const cv_device *device) { return &device->target; }
+cv_hash cv_device_identity(const cv_device *device) { return device->identity; }
+
+convoy_status convoy_device_describe(convoy_device device, convoy_device_info *info) {
+    CV_REQUIRE(info);
+    cv_device *opened;
+    CV_TRY(cv_device_open(device, &opened));
+    *info = (convoy_device_info){
+        .device = opened->name, .processors = opened->target.processors, .memory_bytes = opened->memory_bytes};
+    snprintf(info->name, sizeof info->name, "%s", cv_device_print(opened->name).text);
+    snprintf(info->description, sizeof info->description, "%s", opened->description);
+    snprintf(info->architecture, sizeof info->architecture, "%s", opened->target.architecture);
+    return CONVOY_OK;
+}

@@ -1,0 +1,73 @@
+// Work for a stream: copies, fills, launches and replays.
+#include "device/backend.h"
+
+#include <stdlib.h>
+
+convoy_status convoy_memory_copy(convoy_stream stream, void *to, const void *from, size_t bytes) {
+    cv_device *device;
+    CV_TRY(cv_device_open(stream.device, &device));
+    if (!bytes) return CONVOY_OK;
+    CV_REQUIRE(to);
+    CV_REQUIRE(from);
+    return device->backend->copy(device, convoy_stream_native(stream), to, from, bytes);
+}
+
+convoy_status cv_stream_fill(convoy_stream stream, void *memory, uint8_t byte, size_t bytes) {
+    cv_device *device;
+    CV_TRY(cv_device_open(stream.device, &device));
+    return bytes ? device->backend->fill(device, convoy_stream_native(stream), memory, byte, bytes) : CONVOY_OK;
+}
+
+static convoy_status check_launch(const cv_device *device, const cv_launch *launch) {
+    if (device->target.is_gpu ? launch->kernel != NULL : launch->cpu_kernel != NULL) return CONVOY_OK;
+    return CV_FAIL(CONVOY_ERROR_INTERNAL, "a launch has no kernel for %s", cv_device_print(device->name).text);
+}
+
+convoy_status cv_stream_launch(convoy_stream stream, const cv_launch *launch) {
+    cv_device *device;
+    CV_TRY(cv_device_open(stream.device, &device));
+    CV_TRY(check_launch(device, launch));
+    return device->backend->launch(device, convoy_stream_native(stream), launch);
+}
+
+struct cv_replay {
+    cv_device *device;
+    void *native;
+    int launch_count;
+};
+
+convoy_status cv_replay_create(cv_device *device, const cv_launch *launches, int launch_count, const cv_edge *edges,
+                               int edge_count, cv_replay **replay) {
+    *replay = NULL;
+    for (int i = 0; i < launch_count; i++) CV_TRY(check_launch(device, &launches[i]));
+    for (int i = 0; i < edge_count; i++)
+        if (edges[i].from < 0 || edges[i].from >= edges[i].to || edges[i].to >= launch_count)
+            return CV_FAIL(CONVOY_ERROR_INTERNAL, "a replay of %d launches has an edge from %d to %d", launch_count,
+                           edges[i].from, edges[i].to);
+    cv_replay *made = malloc(sizeof *made);
+    if (!made) return CV_OUT_OF_MEMORY();
+    *made = (cv_replay){.device = device, .launch_count = launch_count};
+    convoy_status status =
+        device->backend->replay_create(device, launches, launch_count, edges, edge_count, &made->native);
+    if (status == CONVOY_OK)
+        *replay = made;
+    else
+        free(made);
+    return status;
+}
+
+convoy_status cv_replay_repoint(cv_replay *replay, int launch, const cv_pointers *pointers) {
+    if (launch < 0 || launch >= replay->launch_count)
+        return CV_FAIL(CONVOY_ERROR_INTERNAL, "a replay of %d launches has no launch %d", replay->launch_count, launch);
+    return replay->device->backend->replay_repoint(replay->device, replay->native, launch, pointers);
+}
+
+convoy_status cv_replay_enqueue(cv_replay *replay, convoy_stream stream) {
+    CV_TRY(cv_stream_require_device(stream, replay->device, "the work"));
+    return replay->device->backend->replay_enqueue(replay->device, replay->native, convoy_stream_native(stream));
+}
+
+void cv_replay_destroy(cv_replay *replay) {
+    if (replay) replay->device->backend->replay_destroy(replay->device, replay->native);
+    free(replay);
+}
