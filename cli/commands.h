@@ -1,0 +1,8 @@
+// The commands. Each takes its own arguments, with "convoy NAME" as the first, and fails as report.h describes.
+#pragma once
+
+#include <stdbool.h>
+
+typedef bool command_function(int argc, char **argv);
+
+command_function command_run, command_bench, command_verify, command_inspect, command_devices;

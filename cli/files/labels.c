@@ -1,0 +1,42 @@
+#include "files/labels.h"
+
+#include "files/file.h"
+#include "report.h"
+
+#include <stdlib.h>
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+// An empty line between others keeps its place, since a class's number is its line's.
+static void split_lines(char *text, label_list *labels) {
+    for (size_t line = 0; *text; line++) {
+        char *end = text + strcspn(text, "\r\n");
+        char *next = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != 0);
+        while (end > text && strchr(" \t", end[-1])) end--;
+        *end = 0;
+        labels->names[line] = text;
+        if (*text) labels->count = line + 1;
+        text = next;
+    }
+}
+
+static bool parse_labels(byte_span file, label_list *labels) {
+    if (memchr(file.data, 0, file.size)) return FAIL("it is not UTF-8 text; save it as UTF-8, with one label a line");
+    labels->text = memcpy(allocate(file.size + 1, 1), file.data, file.size);
+    labels->names = allocate(file.size, sizeof *labels->names);
+    split_lines(labels->text + (span_starts_with(file, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0), labels);
+    return labels->count || FAIL("it has no labels");
+}
+
+bool labels_read(const char *path, label_list *labels) {
+    *labels = (label_list){0};
+    byte_span file;
+    bool parsed = file_read(path, &file) && (parse_labels(file, labels) || FAIL_IN(path));
+    file_release(file);
+    return parsed;
+}
+
+void labels_release(label_list *labels) {
+    free(labels->names);
+    free(labels->text);
+}

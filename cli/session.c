@@ -1,0 +1,75 @@
+#include "session.h"
+
+#include "files/npy.h"
+#include "inputs.h"
+#include "report.h"
+#include "timing.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+bool session_open(session *self) {
+    double start = clock_seconds();
+    TRY(succeeds(convoy_model_load(self->given.model_path, &self->given.model, &self->model)));
+    self->build_seconds = clock_seconds() - start;
+    self->signature = convoy_model_signature(self->model);
+    self->shapes = allocate(self->signature.input_count, sizeof *self->shapes);
+    return succeeds(convoy_device_describe(convoy_model_device(self->model), &self->device)) &&
+           inputs_find_shapes(&self->given, &self->signature, self->shapes);
+}
+
+bool session_load_inputs(session *self, bool invent_missing) {
+    self->inputs = allocate(self->signature.input_count, sizeof *self->inputs);
+    self->input_data = allocate(self->signature.input_count, sizeof *self->input_data);
+    TRY(inputs_load(&self->given, &self->signature, invent_missing, self->shapes, self->inputs));
+    for (int i = 0; i < self->signature.input_count; i++) self->input_data[i] = self->inputs[i].data;
+    return true;
+}
+
+bool session_plan(session *self) {
+    // A folder that cannot be made is better found out before tuning than after.
+    if (self->given.output_folder) TRY(folder_create(self->given.output_folder));
+    double start = clock_seconds();
+    TRY(succeeds(convoy_plan_create(self->model, self->shapes, &self->plan)));
+    self->build_seconds += clock_seconds() - start;
+    self->signature = convoy_plan_signature(self->plan);
+    clear_progress();
+    if (self->given.model.device.kind == CONVOY_DEVICE_AUTO)
+        print_note("using %s (%s)", self->device.name, self->device.description);
+    return true;
+}
+
+bool session_create_outputs(session *self) {
+    self->outputs = allocate(self->signature.output_count, sizeof *self->outputs);
+    self->output_data = allocate(self->signature.output_count, sizeof *self->output_data);
+    for (int i = 0; i < self->signature.output_count; i++) {
+        TRY(tensor_create(self->signature.outputs[i].dtype, &self->signature.outputs[i].shape, &self->outputs[i]));
+        self->output_data[i] = self->outputs[i].data;
+    }
+    return true;
+}
+
+bool session_write_outputs(const session *self) {
+    for (int i = 0; self->given.output_folder && i < self->signature.output_count; i++) {
+        char path[PATH_MAX + 32]; // the folder exists, and so is no longer than PATH_MAX
+        snprintf(path, sizeof path, "%s/output_%d.npy", self->given.output_folder, i);
+        TRY(npy_write(path, &self->outputs[i]));
+    }
+    return true;
+}
+
+static void release_tensors(host_tensor *tensors, int count) {
+    for (int i = 0; tensors && i < count; i++) free(tensors[i].data);
+    free(tensors);
+}
+
+void session_close(session *self) {
+    release_tensors(self->inputs, self->signature.input_count);
+    release_tensors(self->outputs, self->signature.output_count);
+    free(self->input_data);
+    free(self->output_data);
+    free(self->shapes);
+    convoy_plan_destroy(self->plan);
+    convoy_model_destroy(self->model);
+    settings_release(&self->given);
+}
