@@ -1,0 +1,136 @@
+// Chooses the type that each float activation is stored in. On a CPU that is float32. On a GPU it is float32 too,
+// except for features: values that a matrix operator rounds anyway, and values that one makes for a later one. So
+// statistics, the inputs of a softmax and whatever follows the last convolution keep their range and digits.
+//
+// Views share memory, and so a type: the values that they join form a family, which is decided as one.
+#include "passes/bound_formula.h"
+#include "passes/pipeline.h"
+#include "passes/range.h"
+
+#include <stdlib.h>
+
+// A later reason overrules an earlier one.
+typedef enum reason { NO_REASON, MADE_BY_MATRIX, MAY_GROW, READ_BY_MATRIX, MUST_BE_WIDE, IS_OUTPUT, IS_GIVEN } reason;
+
+typedef struct fact {
+    int parent;          // towards the head of its family
+    bool reaches_matrix; // the value leads to a matrix operand
+    bool is_fixed;       // an input, an output or a constant
+    reason why;          // these two are kept at the head
+    convoy_dtype dtype;
+} fact;
+
+static fact *family(fact *facts, int value) {
+    while (facts[value].parent != value) value = facts[value].parent = facts[facts[value].parent].parent;
+    return &facts[value];
+}
+
+static void wish(fact *facts, int value, reason why, convoy_dtype dtype) {
+    fact *head = family(facts, value);
+    if (why < head->why) return;
+    head->dtype = why > head->why || dtype == head->dtype ? dtype : CONVOY_FLOAT32;
+    head->why = why;
+}
+
+// Coordinates that steer a lookup are not features, even if what is looked up is.
+static int count_feature_inputs(const cv_node *node) {
+    return node->op.kind == CV_OP_GRID_SAMPLE || node->op.kind == CV_OP_ROI_ALIGN ? 1 : node->input_count;
+}
+
+static void find_families(const cv_editor *editor, fact *facts) {
+    for (int n = editor->graph->nodes.count - 1; n >= 0; n--) {
+        const cv_node *node = cv_edit_node(editor, n);
+        int y = node->outputs[0];
+        bool passes_on = facts[y].reaches_matrix && cv_dtype_is_float(cv_edit_tensor(editor, y)->dtype);
+        for (int i = 0; i < count_feature_inputs(node); i++)
+            if (node->inputs[i] != CV_NONE && (passes_on || (i < 2 && cv_op_is_matrix(node->op.kind))))
+                facts[node->inputs[i]].reaches_matrix = true;
+    }
+    // A Concat converts the parts that it has to copy anyway, and does not mix features with results.
+    for (int n = 0; n < editor->graph->nodes.count; n++) {
+        const cv_node *node = cv_edit_node(editor, n);
+        for (int i = 0; i < node->input_count && cv_op_is_view(node->op.kind); i++) {
+            int x = node->inputs[i], y = node->outputs[0], head = family(facts, x)->parent;
+            bool is_apart = !cv_edit_producer(editor, head) || facts[x].reaches_matrix != facts[y].reaches_matrix;
+            if (node->op.kind != CV_OP_CONCAT || !is_apart) family(facts, y)->parent = head;
+        }
+    }
+}
+
+// A convolution of probabilities is an expected value, such as the side of a box, and needs their digits.
+static bool takes_expectation(const cv_editor *editor, const cv_node *node) {
+    if (node->op.kind != CV_OP_CONV || cv_edit_tensor(editor, node->outputs[0])->dims[1] != 1) return false;
+    const cv_node *source = cv_edit_producer(editor, node->inputs[CV_CONV_X]);
+    while (source && cv_op_is_single_view(source->op.kind)) source = cv_edit_producer(editor, source->inputs[0]);
+    return source && source->op.kind == CV_OP_NORMALIZE && source->op.normalize.kind == CV_SOFTMAX;
+}
+
+static void weigh_node(const cv_editor *editor, cv_node *node, cv_range *ranges, fact *facts) {
+    int y = node->outputs[0];
+    cv_range operands = CV_RANGE_USUAL;
+    ranges[y] = cv_node_range(editor, node, ranges, &operands);
+    if (cv_op_is_matrix(node->op.kind)) {
+        convoy_dtype *dtype = &node->op.operand_dtype;
+        if ((operands == CV_RANGE_EXTREME && *dtype == CONVOY_FLOAT16) || takes_expectation(editor, node))
+            *dtype = CONVOY_FLOAT32;
+        for (int i = 0; i < 2; i++) wish(facts, node->inputs[i], READ_BY_MATRIX, *dtype);
+        if (facts[y].reaches_matrix) wish(facts, y, MADE_BY_MATRIX, *dtype);
+    }
+    if (node->op.kind == CV_OP_NORMALIZE && node->op.normalize.kind != CV_STANDARDIZE)
+        wish(facts, node->inputs[0], MAY_GROW, CONVOY_FLOAT32);
+    if (ranges[y] != CV_RANGE_USUAL)
+        wish(facts, y, ranges[y] == CV_RANGE_GROWN ? MAY_GROW : MUST_BE_WIDE, CONVOY_FLOAT32);
+}
+
+static convoy_status weigh_nodes(const cv_editor *editor, fact *facts) {
+    const cv_graph *graph = editor->graph;
+    cv_range *ranges = calloc((size_t)graph->values.count + 1, sizeof(cv_range));
+    if (!ranges) return CV_OUT_OF_MEMORY();
+    for (int n = 0; n < graph->nodes.count; n++) weigh_node(editor, cv_edit_node(editor, n), ranges, facts);
+    free(ranges);
+    // What is only pooled or resized on its way to a matrix operator is as good as read by it.
+    for (int n = graph->nodes.count - 1; n >= 0; n--) {
+        const cv_node *node = cv_edit_node(editor, n);
+        const fact *output = family(facts, node->outputs[0]);
+        if ((node->op.kind == CV_OP_POOL || node->op.kind == CV_OP_RESAMPLE) && output->why == READ_BY_MATRIX)
+            wish(facts, node->inputs[0], READ_BY_MATRIX, output->dtype);
+    }
+    return CONVOY_OK;
+}
+
+static bool has_narrow_operands(const cv_graph *graph) {
+    for (int n = 0; n < graph->nodes.count; n++)
+        if (graph->nodes.items[n].op.operand_dtype != CONVOY_FLOAT32) return true;
+    return false;
+}
+
+static convoy_status choose(const cv_editor *editor, fact *facts) {
+    const cv_graph *graph = editor->graph;
+    for (int v = 0; v < graph->values.count; v++) facts[v].parent = v;
+    find_families(editor, facts);
+    if (editor->options->target->is_gpu && has_narrow_operands(graph)) CV_TRY(weigh_nodes(editor, facts));
+    for (int i = 0; i < graph->outputs.count; i++) {
+        int output = graph->outputs.items[i];
+        facts[output].is_fixed = true;
+        wish(facts, output, IS_OUTPUT, cv_edit_tensor(editor, output)->dtype);
+    }
+    for (int v = 0; v < graph->values.count; v++) {
+        if (cv_edit_producer(editor, v)) continue;
+        facts[v].is_fixed = true;
+        wish(facts, v, IS_GIVEN, cv_edit_tensor(editor, v)->dtype);
+    }
+    for (int v = 0; v < graph->values.count; v++) {
+        convoy_dtype *dtype = &cv_edit_value(editor, v)->tensor.dtype;
+        if (!facts[v].is_fixed && cv_dtype_is_float(*dtype)) *dtype = family(facts, v)->dtype;
+    }
+    return CONVOY_OK;
+}
+
+convoy_status cv_choose_precision(cv_editor *editor) {
+    editor->graph->allows_tf32 = editor->options->target->is_gpu && editor->options->precision == CONVOY_PRECISION_TF32;
+    fact *facts = calloc((size_t)editor->graph->values.count + 1, sizeof(fact));
+    if (!facts) return CV_OUT_OF_MEMORY();
+    convoy_status status = choose(editor, facts);
+    free(facts);
+    return status;
+}

@@ -1,0 +1,64 @@
+// A graph under change, with a count of each value's uses that stays true through every edit.
+#pragma once
+
+#include "passes/passes.h"
+
+typedef struct cv_editor {
+    cv_graph *graph;
+    const cv_pass_options *options;
+    CV_LIST(int) uses; // for each value: the inputs of live nodes, and the graph's outputs, that name it
+} cv_editor;
+
+convoy_status cv_edit_count_uses(cv_editor *editor);
+
+// Both pointers last until a value or a node is added.
+static inline cv_value *cv_edit_value(const cv_editor *editor, int value) {
+    return &editor->graph->values.items[value];
+}
+static inline cv_node *cv_edit_node(const cv_editor *editor, int node) { return &editor->graph->nodes.items[node]; }
+
+static inline const cv_tensor *cv_edit_tensor(const cv_editor *editor, int value) {
+    return &cv_edit_value(editor, value)->tensor;
+}
+
+// Null for an input or a constant.
+static inline const cv_node *cv_edit_producer(const cv_editor *editor, int value) {
+    int producer = cv_edit_value(editor, value)->producer;
+    return producer == CV_NONE ? NULL : cv_edit_node(editor, producer);
+}
+
+// Null unless the value is made by a node of this kind.
+static inline const cv_node *cv_edit_made_by(const cv_editor *editor, int value, cv_op_kind kind) {
+    const cv_node *producer = cv_edit_producer(editor, value);
+    return producer && producer->op.kind == kind ? producer : NULL;
+}
+
+bool cv_edit_is_live(const cv_editor *editor, const cv_node *node);
+bool cv_edit_is_only_reader(const cv_editor *editor, const cv_node *node, int value);
+
+// Makes a node compute its present outputs another way. The inputs and the formula are copied.
+convoy_status cv_edit_rewrite(cv_editor *editor, int node, const cv_op *op, const int *inputs, int input_count);
+// Makes a node give the elements of `value`, in the node's own shape.
+convoy_status cv_edit_forward(cv_editor *editor, int node, int value);
+convoy_status cv_edit_set_input(cv_editor *editor, int node, int input, int value);
+
+// These add a node that is named after node `origin`, and give its output.
+// A node whose output has the type and sizes of `like`; it is never folded.
+convoy_status cv_edit_add(cv_editor *editor, int origin, const cv_op *op, const int *inputs, int input_count,
+                          const cv_tensor *like, int *output);
+// A view of one value, which is folded if that is a constant.
+convoy_status cv_edit_add_view(cv_editor *editor, int origin, const cv_op *op, int input, int *output);
+// `origin` may be CV_NONE.
+convoy_status cv_edit_add_copy(cv_editor *editor, int origin, int input, convoy_dtype dtype, int *output);
+// Makes the graph's output number `output` a copy of what it was.
+convoy_status cv_edit_copy_output(cv_editor *editor, int output);
+
+// A float32 constant with the sizes of `like`, for the caller to fill.
+convoy_status cv_edit_add_floats(cv_editor *editor, const cv_tensor *like, float **data, int *value);
+
+bool cv_same_sizes(const cv_tensor *a, const cv_tensor *b);
+cv_op cv_reshape_to(const cv_tensor *tensor);
+
+// Its first two inputs are matrix operands.
+static inline bool cv_op_is_matrix(cv_op_kind kind) { return kind == CV_OP_CONV || kind == CV_OP_MATMUL; }
+static inline bool cv_op_is_single_view(cv_op_kind kind) { return cv_op_is_view(kind) && kind != CV_OP_CONCAT; }

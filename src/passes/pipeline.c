@@ -1,0 +1,53 @@
+#include "passes/pipeline.h"
+
+#include "base/numbers.h"
+
+#include <stdlib.h>
+
+typedef struct step {
+    cv_rule *forward;  // from the first node to the last
+    cv_rule *backward; // from the last node to the first
+    cv_pass *whole;
+} step;
+
+static const step pipeline[] = {
+    {.forward = cv_choose_operand_type}, // while the types are still the model's
+    {.forward = cv_simplify_views},
+    {.whole = cv_nest_concats},
+    {.forward = cv_fold_padding},
+    {.forward = cv_hoist_pointwise}, // single operators, so that a bias behind a view can be folded
+    {.backward = cv_fold_affine},
+    {.backward = cv_fuse_pointwise},
+    {.forward = cv_hoist_pointwise}, // whole diamonds
+    {.forward = cv_simplify_views},
+    {.backward = cv_fuse_pointwise},
+    {.whole = cv_fuse_epilogues},
+    {.backward = cv_fuse_broadcast_pointwise}, // what no epilogue took
+    {.whole = cv_drop_casts},
+    {.whole = cv_separate_outputs},
+    {.whole = cv_choose_precision},
+    {.whole = cv_choose_layout},
+};
+
+static convoy_status run_step(cv_editor *editor, const step *s) {
+    CV_TRY(cv_edit_count_uses(editor));
+    if (s->whole) return s->whole(editor);
+    // The nodes that a rule adds are not shown to it, so that it always ends.
+    for (int i = 0, count = editor->graph->nodes.count; i < count; i++) {
+        int node = s->forward ? i : count - 1 - i;
+        if (cv_edit_is_live(editor, cv_edit_node(editor, node)))
+            CV_TRY((s->forward ? s->forward : s->backward)(editor, node));
+    }
+    return CONVOY_OK;
+}
+
+convoy_status cv_passes_run(cv_graph *graph, const cv_pass_options *options) {
+    cv_editor editor = {.graph = graph, .options = options};
+    convoy_status status = cv_graph_tidy(graph);
+    for (int i = 0; i < CV_COUNT(pipeline) && status == CONVOY_OK; i++) {
+        status = run_step(&editor, &pipeline[i]);
+        if (status == CONVOY_OK) status = cv_graph_tidy(graph);
+    }
+    free(editor.uses.items);
+    return status;
+}

@@ -1,0 +1,20 @@
+// The passes, each in the file of its name. A rule is shown every live node in turn; the others take the whole graph.
+#pragma once
+
+#include "passes/editor.h"
+
+typedef convoy_status cv_rule(cv_editor *editor, int node);
+typedef convoy_status cv_pass(cv_editor *editor);
+
+cv_rule cv_choose_operand_type;
+cv_rule cv_simplify_views;
+cv_pass cv_nest_concats;
+cv_rule cv_fold_padding;
+cv_rule cv_hoist_pointwise;
+cv_rule cv_fold_affine;
+cv_rule cv_fuse_pointwise, cv_fuse_broadcast_pointwise;
+cv_pass cv_fuse_epilogues;
+cv_pass cv_drop_casts;
+cv_pass cv_separate_outputs;
+cv_pass cv_choose_precision;
+cv_pass cv_choose_layout;
