@@ -8,4 +8,6 @@ typedef struct cv_pointers {
     // Null, or where the launch notes the device's time in nanoseconds once all that it follows has finished. Along a
     // chain, the gaps between these times are what each launch costs in place, with real caches and real overlap.
     unsigned long long *clock;
+    // The launch needs nothing from those that may still be running, so it works first and waits for them afterwards.
+    int runs_beside;
 } cv_pointers;

@@ -15,6 +15,15 @@ typedef enum convoy_tune {
     CONVOY_TUNE_FULL,
 } convoy_tune;
 
+// How a run's launches are ordered. All but the first are for benchmarks and debugging; all give the same bits.
+typedef enum convoy_schedule {
+    CONVOY_SCHEDULE_AUTO,     // the fastest of those below, as timed
+    CONVOY_SCHEDULE_SERIAL,   // one launch after another
+    CONVOY_SCHEDULE_LEVELS,   // one stream, on which independent launches overlap if the GPU has dependent launch
+    CONVOY_SCHEDULE_CONSTANT, // over streams, with a constant weight for each kind of operator
+    CONVOY_SCHEDULE_MEASURED, // over streams, by each launch's time and how much of the device it fills
+} convoy_schedule;
+
 // Reports that `done` of `total` steps of a stage such as "compiling" are finished. Calls never overlap.
 typedef void convoy_progress_handler(void *user, const char *stage, int done, int total);
 
@@ -27,6 +36,8 @@ typedef struct convoy_model_options {
     int threads; // the most CPU threads that one run may use; 0 for all that the process may use
     convoy_progress_handler *progress;
     void *progress_user;
+    convoy_schedule schedule;
+    bool no_graph; // queues each run's launches on streams one by one, and not as one graph
 } convoy_model_options;
 
 // Tensors pass in and out dense and row-major.
@@ -61,6 +72,7 @@ typedef struct convoy_step_info {
     convoy_step_kind kind;
     int stream;
     int event;           // record and wait
+    bool beside;         // launch: it runs side by side with the launch before it
     const char *node;    // launch: the name in the model
     const char *op;      // launch: the ONNX operator
     const char *kernel;  // launch: the solver and its configuration
@@ -75,6 +87,15 @@ typedef struct convoy_plan_info {
 } convoy_plan_info;
 
 CONVOY_API convoy_plan_info convoy_plan_describe(const convoy_plan *plan);
+
+// In microseconds.
+typedef struct convoy_step_time {
+    double start;    // under the plan's schedule, since the first launch started
+    double duration; // within the network, when its launches run one after another
+} convoy_step_time;
+
+// Times the launches on made-up inputs for about `seconds`. `times` gets one entry for each step; zeros for the others.
+CONVOY_API convoy_status convoy_plan_profile(convoy_plan *plan, double seconds, convoy_step_time *times);
 
 typedef struct convoy_verification {
     bool agrees;
@@ -94,7 +115,8 @@ CONVOY_API void convoy_context_destroy(convoy_context *context);
 // Runs from host memory to host memory, and returns when the outputs are written.
 CONVOY_API convoy_status convoy_context_run(convoy_context *context, const void *const *inputs, void *const *outputs);
 
-// Queues a run on device memory, aligned to 16 bytes, and returns at once.
+// Queues a run on device memory, aligned to 16 bytes, and returns at once. The stream may be under graph capture. The
+// run must finish before the context is destroyed or used on another stream. Outputs must not overlap other tensors.
 CONVOY_API convoy_status convoy_context_enqueue(convoy_context *context, const void *const *inputs,
                                                 void *const *outputs, convoy_stream stream);
 

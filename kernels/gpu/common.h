@@ -15,12 +15,25 @@
 
 // Every thread of every kernel calls this once. Before it, a kernel may read only constants and write only shared
 // memory. Pointers to anything else must not be __restrict__, which would let loads move above the wait.
-CV_DEVICE void cv_follow(const cv_pointers &pointers) {
-    cv_wait_for_earlier();
-    cv_release_later();
-    if (pointers.clock && (cv_thread() | cv_block(0) | cv_block(1) | cv_block(2)) == 0)
-        *pointers.clock = cv_nanoseconds();
-}
+// Call it in the kernel's outermost scope: a launch that runs beside others makes its wait where that scope ends.
+#define cv_follow(pointers) const cv_follower cv_following(pointers)
+
+struct cv_follower {
+    const cv_pointers &pointers;
+
+    CV_DEVICE explicit cv_follower(const cv_pointers &launch) : pointers(launch) {
+        if (!pointers.runs_beside) cv_wait_for_earlier();
+        cv_release_later();
+        if (pointers.clock && is_first_thread()) *pointers.clock = cv_nanoseconds();
+    }
+
+    // One thread is enough to keep the launch from finishing before the earlier ones, so that order stays transitive.
+    CV_DEVICE ~cv_follower() {
+        if (pointers.runs_beside && is_first_thread()) cv_wait_for_earlier();
+    }
+
+    CV_DEVICE bool is_first_thread() const { return (cv_thread() | cv_block(0) | cv_block(1) | cv_block(2)) == 0; }
+};
 
 // The element types, named as convoy_dtype_name names them.
 typedef float cv_float32;

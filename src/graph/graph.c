@@ -54,6 +54,8 @@ convoy_status cv_graph_add_input(cv_graph *graph, const char *name, const cv_ten
 }
 
 convoy_status cv_graph_add_constant(cv_graph *graph, const cv_tensor *tensor, const void *data, int *value) {
+    static _Atomic uint64_t serials;
+    if (!graph->serial) graph->serial = ++serials;
     return add_value(graph, tensor, data ? data : no_elements, CV_NONE, value);
 }
 

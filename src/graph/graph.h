@@ -48,6 +48,7 @@ typedef struct cv_graph {
     bool allows_tf32;            // float32 matrix operands may be rounded to tf32
     CV_LIST(void *) allocations; // from cv_graph_allocate
     double folding_cost;         // spent so far, against CV_MAX_FOLDING_COST
+    uint64_t serial;             // once it has a constant, a number that no other graph of this process has
 } cv_graph;
 
 void cv_graph_clear(cv_graph *graph); // all zeros is an empty graph

@@ -1,20 +1,50 @@
 // Runs a plan on a device. An executor owns an arena and a replay, and serves one run at a time.
 #pragma once
 
-#include "plan/plan.h"
-#include "plan/weights.h"
+#include "plan/program.h"
 
-typedef struct cv_executor cv_executor;
+typedef struct cv_executor {
+    const cv_program *program;
+    cv_program *own_program;
+    // Stream 0 is the executor's own, for callers that have none; in a run the caller's stream takes its place.
+    convoy_stream streams[CV_MAX_STREAMS];
+    int stream_count;
+    CV_LIST(convoy_event *) events;
+    char *arena;
+    CV_LIST(cv_launch) launches; // with the inputs and outputs that the replay has
+    CV_LIST(int) outer_launches; // those that touch an input or an output
+    cv_replay *replay;
+} cv_executor;
 
-// Loads the plan's kernels and adds what it lacks to `weights`, so that a run never allocates or compiles.
+// Loads the plan's kernels and adds what it lacks to `weights`, so that a run never compiles.
 convoy_status cv_executor_create(const cv_plan *plan, cv_device *device, cv_weights *weights, cv_executor **executor);
+convoy_status cv_executor_create_sharing(const cv_program *program, cv_executor **executor);
+// Runs on a caller's stream must have finished.
 void cv_executor_destroy(cv_executor *executor);
 
+// Builds the replay, which is otherwise left to the first run.
+convoy_status cv_executor_prepare_replay(cv_executor *executor);
+
+// Queues the replay or, on a stream that is being captured, the steps.
 convoy_status cv_executor_enqueue(cv_executor *executor, const void *const *inputs, void *const *outputs,
                                   convoy_stream stream);
+// Queues the plan's steps one by one.
+convoy_status cv_executor_enqueue_steps(cv_executor *executor, const void *const *inputs, void *const *outputs,
+                                        convoy_stream stream);
 
-// Both of these run on made-up inputs of their own, warm up first, and spend about `seconds`.
+// One launch, pointed at these inputs and outputs.
+cv_launch cv_executor_launch(const cv_executor *executor, int launch, const void *const *inputs, void *const *outputs);
+
+// All of these run on made-up inputs of their own, warm up first, and spend about `seconds`.
 // The median time of a run among runs queued back to back.
 convoy_status cv_executor_time(cv_executor *executor, double seconds, double *microseconds);
 // For a plan on one stream: each recipe's median time within the network, from the launches' clocks.
 convoy_status cv_executor_profile(cv_executor *executor, double seconds, double *microseconds);
+
+typedef struct cv_task_time {
+    double start; // microseconds since the first launch started
+    double gap;   // until the next launch on its stream starts, or the run ends
+} cv_task_time;
+
+// For any plan: the median times of each task.
+convoy_status cv_executor_clock(cv_executor *executor, double seconds, cv_task_time *times);

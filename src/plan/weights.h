@@ -1,9 +1,25 @@
 // Constants and packings in device memory, each made once however many plans use it. Thread-safe.
 #pragma once
 
-#include "device/device.h"
+#include "solvers/recipe.h"
 
 typedef struct cv_weights cv_weights;
 
 convoy_status cv_weights_create(cv_device *device, cv_weights **weights);
 void cv_weights_destroy(cv_weights *weights);
+
+typedef struct cv_weight {
+    cv_packing packing;
+    void *address;
+    struct cv_weight_block *block; // null while the weight is not held
+} cv_weight;
+
+// The packing that is a plain copy of a constant.
+cv_packing cv_packing_of_constant(const cv_graph *graph, int value);
+
+// Gives each of `wanted` the address of its packing, making those that are missing.
+convoy_status cv_weights_hold(cv_weights *weights, const cv_graph *graph, cv_weight *wanted, int count);
+void cv_weights_release(cv_weights *weights, cv_weight *held, int count);
+
+// Frees what nobody holds. Until then it is kept for whoever wants it next.
+void cv_weights_trim(cv_weights *weights);

@@ -49,6 +49,7 @@ typedef struct cv_recipe {
     char label[96];      // the solver and its configuration
     double microseconds; // measured if tuning timed it, else estimated
     double flops, bytes; // the least that the work needs
+    bool elementwise;    // each output element is written once, after the same element of each input has been read
 } cv_recipe;
 
 void cv_recipe_clear(cv_recipe *recipe); // all zeros is an empty recipe

@@ -62,6 +62,8 @@ convoy_status cv_solvers_write_recipe(const cv_problem *problem, const cv_config
     convoy_status status = cv_solver_of(config)->write_recipe(problem, config, recipe);
     for (int i = 0; i < recipe->launches.count && status == CONVOY_OK; i++)
         status = cv_text_status(&recipe->launches.items[i].defines);
+    recipe->elementwise = problem->node_count == 1 && recipe->launches.count == 1 &&
+                          cv_problem_node(problem, 0)->op.kind == CV_OP_POINTWISE;
     if (status != CONVOY_OK) cv_recipe_clear(recipe);
     return status;
 }

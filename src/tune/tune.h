@@ -8,6 +8,7 @@ typedef struct cv_tune_options {
     cv_device *device; // may be null when the effort is CONVOY_TUNE_OFF
     convoy_tune effort;
     cv_progress progress;
+    bool general; // with CONVOY_TUNE_OFF: as in cv_problem, and with choices that other shapes are likely to repeat
 } cv_tune_options;
 
 // Recipes that give the graph's result when they run in this order.

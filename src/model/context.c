@@ -1,0 +1,139 @@
+#include "model/model.h"
+#include "plan/tensors.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { TENSOR_ALIGNMENT = 16 }; // what kernels may assume of a storage
+
+struct convoy_context {
+    const convoy_plan *plan;
+    cv_executor *executor;
+    cv_tensors tensors; // for runs from host memory
+    void *pinned;       // on a GPU: the host's copy of them
+    void **bound;       // on the CPU: the caller's memory for each, or ours where that is not aligned
+};
+
+static convoy_status set_up(convoy_context *context) {
+    const convoy_model *model = context->plan->model;
+    const cv_tensors *tensors = &context->tensors;
+    CV_TRY(cv_executor_create_sharing(context->plan->program, &context->executor));
+    if (!model->options.no_graph) CV_TRY(cv_executor_prepare_replay(context->executor));
+    CV_TRY(cv_tensors_allocate(&context->tensors, &context->plan->graph, context->executor->streams[0]));
+    if (model->target.is_gpu)
+        return cv_pinned_allocate(model->device, tensors->offsets[tensors->count], &context->pinned);
+    context->bound = (void **)calloc((size_t)tensors->count + 1, sizeof(void *));
+    return context->bound ? CONVOY_OK : CV_OUT_OF_MEMORY();
+}
+
+convoy_status convoy_context_create(convoy_plan *plan, convoy_context **context) {
+    CV_REQUIRE(context);
+    *context = NULL;
+    CV_REQUIRE(plan);
+    *context = calloc(1, sizeof **context);
+    if (!*context) return CV_OUT_OF_MEMORY();
+    (*context)->plan = plan;
+    convoy_status status = set_up(*context);
+    if (status != CONVOY_OK) {
+        convoy_context_destroy(*context);
+        *context = NULL;
+    }
+    return status;
+}
+
+void convoy_context_destroy(convoy_context *context) {
+    if (!context) return;
+    cv_tensors_clear(&context->tensors);
+    cv_executor_destroy(context->executor);
+    if (context->pinned) cv_pinned_free(context->plan->model->device, context->pinned);
+    free((void *)context->bound);
+    free(context);
+}
+
+static convoy_status check_addresses(const char *role, const convoy_tensor_info *tensors, int count,
+                                     const void *const *addresses, size_t alignment) {
+    if (count && !addresses)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "the list of %ss is null, but the model has %d", role, count);
+    for (int i = 0; i < count; i++) {
+        if (!tensors[i].bytes) continue;
+        if (!addresses[i])
+            return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%s \"%s\" is null; give the address of %zu bytes", role,
+                           tensors[i].name, tensors[i].bytes);
+        if ((uintptr_t)addresses[i] & (alignment - 1))
+            return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%s \"%s\" is at %p; align it to %zu bytes", role,
+                           tensors[i].name, addresses[i], alignment);
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status check_run(const convoy_context *context, const void *const *inputs, void *const *outputs,
+                               size_t alignment) {
+    convoy_signature signature = convoy_plan_signature(context->plan);
+    CV_TRY(check_addresses("input", signature.inputs, signature.input_count, inputs, alignment));
+    return check_addresses("output", signature.outputs, signature.output_count, (const void *const *)outputs,
+                           alignment);
+}
+
+static convoy_status enqueue(convoy_context *context, const void *const *inputs, void *const *outputs,
+                             convoy_stream stream) {
+    return context->plan->model->options.no_graph
+               ? cv_executor_enqueue_steps(context->executor, inputs, outputs, stream)
+               : cv_executor_enqueue(context->executor, inputs, outputs, stream);
+}
+
+convoy_status convoy_context_enqueue(convoy_context *context, const void *const *inputs, void *const *outputs,
+                                     convoy_stream stream) {
+    CV_REQUIRE(context);
+    CV_TRY(check_run(context, inputs, outputs, TENSOR_ALIGNMENT));
+    convoy_device device = context->tensors.device;
+    if (stream.device.kind != device.kind || stream.device.index != device.index)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT,
+                       "the stream belongs to another device than the model; use one of convoy_model_device()");
+    return enqueue(context, inputs, outputs, stream);
+}
+
+// Copies tensors `first` up to `end` as one piece, between two blocks that are laid out alike.
+static convoy_status copy_tensors(const convoy_context *context, char *to, const char *from, int first, int end) {
+    const size_t *offsets = context->tensors.offsets;
+    if (first == end) return CONVOY_OK;
+    return convoy_memory_copy(context->executor->streams[0], to + offsets[first], from + offsets[first],
+                              offsets[end] - offsets[first]);
+}
+
+static convoy_status enqueue_from_host(convoy_context *context) {
+    const cv_tensors *tensors = &context->tensors;
+    convoy_stream stream = context->executor->streams[0];
+    if (!context->pinned)
+        return enqueue(context, (const void *const *)context->bound, context->bound + tensors->input_count, stream);
+    CV_TRY(copy_tensors(context, tensors->memory, context->pinned, 0, tensors->input_count));
+    CV_TRY(enqueue(context, cv_tensors_inputs(tensors), cv_tensors_outputs(tensors), stream));
+    return copy_tensors(context, context->pinned, tensors->memory, tensors->input_count, tensors->count);
+}
+
+// Where on the host a run finds or leaves a tensor that the caller keeps at `theirs`.
+static void *stage(convoy_context *context, int tensor, const void *theirs) {
+    if (context->pinned) return (char *)context->pinned + context->tensors.offsets[tensor];
+    return context->bound[tensor] = (uintptr_t)theirs % TENSOR_ALIGNMENT ? context->tensors.at[tensor] : (void *)theirs;
+}
+
+static void copy_unless_same(void *to, const void *from, size_t bytes) {
+    if (to != from && bytes) memcpy(to, from, bytes);
+}
+
+convoy_status convoy_context_run(convoy_context *context, const void *const *inputs, void *const *outputs) {
+    CV_REQUIRE(context);
+    CV_TRY(check_run(context, inputs, outputs, 1));
+    const cv_tensors *tensors = &context->tensors;
+    int first_output = tensors->input_count;
+    for (int i = 0; i < first_output; i++) copy_unless_same(stage(context, i, inputs[i]), inputs[i], tensors->sizes[i]);
+    for (int i = first_output; i < tensors->count; i++) stage(context, i, outputs[i - first_output]);
+    convoy_status status = enqueue_from_host(context);
+    // Even after a failure, what was queued may still use the caller's memory.
+    CV_TRY(convoy_stream_synchronize(context->executor->streams[0]));
+    CV_TRY(status);
+    for (int i = first_output; i < tensors->count; i++) {
+        void *theirs = outputs[i - first_output];
+        copy_unless_same(theirs, stage(context, i, theirs), tensors->sizes[i]);
+    }
+    return CONVOY_OK;
+}

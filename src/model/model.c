@@ -1,0 +1,71 @@
+#include "model/model.h"
+
+#include <stdlib.h>
+
+static convoy_status check_options(const convoy_model_options *options) {
+    if ((unsigned)options->precision > CONVOY_PRECISION_BF16 || (unsigned)options->tune > CONVOY_TUNE_FULL ||
+        (unsigned)options->schedule > CONVOY_SCHEDULE_MEASURED)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT,
+                       "the precision, tuning effort or schedule is not one that model.h lists; start from all zeros");
+    if (options->streams < 0 || options->threads < 0)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%d streams and %d threads: give a positive limit, or 0 for none",
+                       options->streams, options->threads);
+    return CONVOY_OK;
+}
+
+static convoy_status open_device(convoy_model *model) {
+    CV_TRY(check_options(&model->options));
+    CV_TRY(cv_device_open(model->options.device, &model->device));
+    model->target = *cv_device_target(model->device);
+    if (!model->target.is_gpu && model->options.threads && model->options.threads < model->target.processors)
+        model->target.processors = model->options.threads;
+    return cv_weights_create(model->device, &model->weights);
+}
+
+// Takes `onnx` over, whether or not it succeeds.
+static convoy_status create(cv_onnx *onnx, const convoy_model_options *options, convoy_model **model) {
+    *model = malloc(sizeof **model);
+    if (!*model) {
+        cv_onnx_destroy(onnx);
+        return CV_OUT_OF_MEMORY();
+    }
+    **model = (convoy_model){.onnx = onnx, .tuning = PTHREAD_MUTEX_INITIALIZER};
+    if (options) (*model)->options = *options;
+    convoy_status status = open_device(*model);
+    if (status != CONVOY_OK) {
+        convoy_model_destroy(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+convoy_status convoy_model_load(const char *path, const convoy_model_options *options, convoy_model **model) {
+    CV_REQUIRE(model);
+    *model = NULL;
+    CV_REQUIRE(path);
+    cv_onnx *onnx;
+    CV_TRY(cv_onnx_open(path, &onnx));
+    return create(onnx, options, model);
+}
+
+convoy_status convoy_model_load_bytes(const void *bytes, size_t size, const convoy_model_options *options,
+                                      convoy_model **model) {
+    CV_REQUIRE(model);
+    *model = NULL;
+    CV_REQUIRE(bytes);
+    cv_onnx *onnx;
+    CV_TRY(cv_onnx_parse(bytes, size, &onnx));
+    return create(onnx, options, model);
+}
+
+void convoy_model_destroy(convoy_model *model) {
+    if (!model) return;
+    cv_weights_destroy(model->weights);
+    cv_onnx_destroy(model->onnx);
+    pthread_mutex_destroy(&model->tuning);
+    free(model);
+}
+
+convoy_signature convoy_model_signature(const convoy_model *model) { return cv_onnx_signature(model->onnx); }
+
+convoy_device convoy_model_device(const convoy_model *model) { return cv_device_name(model->device); }

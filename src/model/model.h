@@ -1,0 +1,44 @@
+// What the public model, plan and context are made of.
+#pragma once
+
+#include "onnx/onnx.h"
+#include "plan/executor.h"
+#include "tune/tune.h"
+
+#include <pthread.h>
+
+struct convoy_model {
+    cv_onnx *onnx;
+    convoy_model_options options;
+    cv_device *device;
+    cv_target target; // the device's, with the limit on threads
+    cv_weights *weights;
+    pthread_mutex_t tuning; // two searches at once would disturb each other's timings
+};
+
+struct convoy_plan {
+    convoy_model *model;
+    cv_graph graph;
+    cv_recipe_list recipes;
+    const cv_recipe **recipe_addresses;
+    cv_plan *plan;
+    cv_program *program;
+    convoy_shape *shapes;        // of the inputs
+    convoy_tensor_info *tensors; // the inputs and then the outputs
+    convoy_step_info *steps;
+};
+
+#define CV_REQUIRE(pointer)                                                                                            \
+    do {                                                                                                               \
+        if (!(pointer)) return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%s: `%s` is null", __func__, #pointer);         \
+    } while (0)
+
+// The same recipes under other options, ready to run.
+typedef struct cv_variant {
+    cv_plan *plan;
+    cv_executor *executor;
+} cv_variant;
+
+// Clear it after a failure too.
+convoy_status cv_variant_create(const convoy_plan *plan, const cv_plan_options *options, cv_variant *variant);
+void cv_variant_clear(cv_variant *variant);

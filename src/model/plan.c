@@ -1,0 +1,134 @@
+// Takes a model through the passes, tuning and planning, for one set of input shapes.
+#include "model/model.h"
+#include "passes/passes.h"
+#include "tune/schedule.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static convoy_tensor_info describe_tensor(const char *name, const cv_tensor *tensor) {
+    convoy_tensor_info info = {name, tensor->dtype, {.rank = tensor->rank}, (size_t)cv_tensor_bytes(tensor)};
+    memcpy(info.shape.dims, tensor->dims, (size_t)tensor->rank * sizeof(int64_t));
+    return info;
+}
+
+static convoy_status describe_tensors(convoy_plan *plan) {
+    const cv_graph *graph = &plan->graph;
+    convoy_signature names = convoy_model_signature(plan->model);
+    plan->shapes = calloc((size_t)names.input_count + 1, sizeof *plan->shapes);
+    plan->tensors = calloc((size_t)names.input_count + (size_t)names.output_count + 1, sizeof *plan->tensors);
+    if (!plan->shapes || !plan->tensors) return CV_OUT_OF_MEMORY();
+    for (int i = 0; i < names.input_count; i++) {
+        plan->tensors[i] = describe_tensor(names.inputs[i].name, &graph->values.items[graph->inputs.items[i]].tensor);
+        plan->shapes[i] = plan->tensors[i].shape;
+    }
+    for (int i = 0; i < names.output_count; i++)
+        plan->tensors[names.input_count + i] =
+            describe_tensor(names.outputs[i].name, &graph->values.items[graph->outputs.items[i]].tensor);
+    return CONVOY_OK;
+}
+
+static convoy_step_info describe_step(const cv_plan *plan, const cv_step *step) {
+    if (step->kind != CONVOY_STEP_LAUNCH)
+        return (convoy_step_info){.kind = step->kind, .stream = step->stream, .event = step->index};
+    const cv_task *task = &plan->tasks.items[step->index];
+    const cv_node *node = cv_task_node(plan, task);
+    return (convoy_step_info){.kind = step->kind,
+                              .stream = step->stream,
+                              .beside = task->beside,
+                              .node = node->name ? node->name : "",
+                              .op = node->source_op ? node->source_op : cv_op_name(node->op.kind),
+                              .kernel = task->recipe->label,
+                              .flops = task->recipe->flops / task->recipe->launches.count,
+                              .bytes = task->recipe->bytes / task->recipe->launches.count};
+}
+
+static convoy_status describe_steps(convoy_plan *plan) {
+    plan->steps = calloc((size_t)plan->plan->steps.count + 1, sizeof *plan->steps);
+    if (!plan->steps) return CV_OUT_OF_MEMORY();
+    for (int i = 0; i < plan->plan->steps.count; i++)
+        plan->steps[i] = describe_step(plan->plan, &plan->plan->steps.items[i]);
+    return CONVOY_OK;
+}
+
+static convoy_status tune(convoy_plan *plan, const cv_tune_options *options) {
+    const convoy_model *model = plan->model;
+    CV_TRY(cv_tune_kernels(&plan->graph, options, &plan->recipes));
+    plan->recipe_addresses = (const cv_recipe **)calloc((size_t)plan->recipes.count + 1, sizeof(cv_recipe *));
+    if (!plan->recipe_addresses) return CV_OUT_OF_MEMORY();
+    for (int i = 0; i < plan->recipes.count; i++) plan->recipe_addresses[i] = &plan->recipes.items[i];
+    const cv_schedule_options schedule = {options, model->options.schedule, model->options.streams, model->weights};
+    CV_TRY(cv_tune_schedule(&plan->graph, plan->recipe_addresses, plan->recipes.count, &schedule, &plan->plan));
+    return cv_program_create(plan->plan, model->device, model->weights, &options->progress, &plan->program);
+}
+
+static convoy_status build(convoy_plan *plan, const convoy_shape *shapes) {
+    convoy_model *model = plan->model;
+    CV_TRY(cv_onnx_translate(model->onnx, shapes, &plan->graph));
+    CV_TRY(describe_tensors(plan));
+    CV_TRY(cv_passes_run(&plan->graph,
+                         &(cv_pass_options){.target = &model->target, .precision = model->options.precision}));
+    const cv_tune_options options = {.target = &model->target,
+                                     .device = model->device,
+                                     .effort = model->options.tune,
+                                     .progress = {model->options.progress, model->options.progress_user}};
+    pthread_mutex_lock(&model->tuning);
+    convoy_status status = tune(plan, &options);
+    pthread_mutex_unlock(&model->tuning);
+    CV_TRY(status);
+    return describe_steps(plan);
+}
+
+convoy_status convoy_plan_create(convoy_model *model, const convoy_shape *shapes, convoy_plan **plan) {
+    CV_REQUIRE(plan);
+    *plan = NULL;
+    CV_REQUIRE(model);
+    *plan = calloc(1, sizeof **plan);
+    if (!*plan) return CV_OUT_OF_MEMORY();
+    (*plan)->model = model;
+    convoy_status status = build(*plan, shapes);
+    if (status != CONVOY_OK) {
+        convoy_plan_destroy(*plan);
+        *plan = NULL;
+    }
+    return status;
+}
+
+void convoy_plan_destroy(convoy_plan *plan) {
+    if (!plan) return;
+    cv_program_destroy(plan->program);
+    cv_weights_trim(plan->model->weights);
+    cv_plan_destroy(plan->plan);
+    free((void *)plan->recipe_addresses);
+    cv_recipe_list_clear(&plan->recipes);
+    cv_graph_clear(&plan->graph);
+    free(plan->shapes);
+    free(plan->tensors);
+    free(plan->steps);
+    free(plan);
+}
+
+convoy_signature convoy_plan_signature(const convoy_plan *plan) {
+    int inputs = plan->graph.inputs.count;
+    return (convoy_signature){inputs, plan->graph.outputs.count, plan->tensors, plan->tensors + inputs};
+}
+
+convoy_plan_info convoy_plan_describe(const convoy_plan *plan) {
+    return (convoy_plan_info){.step_count = plan->plan->steps.count,
+                              .launches = plan->plan->tasks.count,
+                              .streams = plan->plan->stream_count,
+                              .steps = plan->steps,
+                              .arena_bytes = (size_t)plan->plan->arena_bytes,
+                              .weight_bytes = (size_t)plan->program->weight_bytes};
+}
+
+convoy_status cv_variant_create(const convoy_plan *plan, const cv_plan_options *options, cv_variant *variant) {
+    *variant = (cv_variant){0};
+    CV_TRY(cv_plan_create(&plan->graph, plan->recipe_addresses, plan->recipes.count, options, &variant->plan));
+    return cv_executor_create(variant->plan, plan->model->device, plan->model->weights, &variant->executor);
+}
+
+void cv_variant_clear(cv_variant *variant) {
+    cv_executor_destroy(variant->executor);
+    cv_plan_destroy(variant->plan);
+}

@@ -1,0 +1,177 @@
+// Compares a plan's results with the reference operators', and finds where they part.
+#include "model/agreement.h"
+#include "model/model.h"
+#include "plan/tensors.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct verifier {
+    convoy_plan *plan;
+    const void *const *inputs;
+    convoy_verification *result;
+    cv_graph reference; // which also owns the host memory below
+    void **results, **expected;
+
+    // For the search: a run that keeps every value, and the values that it computes, by name.
+    cv_variant kept;
+    cv_tensors tensors;
+    cv_index computed;
+} verifier;
+
+static double tolerance_of(convoy_precision precision, const cv_graph *reference) {
+    // tf32 has fp16's precision, and bf16 has three bits fewer.
+    static const double fp32 = 1e-4, fp16 = 1e-2, bf16 = 8e-2;
+    double tolerance = precision == CONVOY_PRECISION_BF16                                         ? bf16
+                       : precision == CONVOY_PRECISION_FP16 || precision == CONVOY_PRECISION_TF32 ? fp16
+                                                                                                  : fp32;
+    // The reference rounds every narrow value that the model names, whereas fused kernels round fewer.
+    for (int i = 0; i < reference->values.count; i++) {
+        const cv_value *value = &reference->values.items[i];
+        if (value->constant) continue;
+        if (value->tensor.dtype == CONVOY_FLOAT16) tolerance = fmax(tolerance, fp16);
+        if (value->tensor.dtype == CONVOY_BFLOAT16) tolerance = bf16;
+    }
+    return tolerance;
+}
+
+static convoy_status allocate_outputs(verifier *v, void ***outputs) {
+    convoy_signature signature = convoy_plan_signature(v->plan);
+    *outputs = (void **)cv_graph_allocate(&v->reference, ((size_t)signature.output_count + 1) * sizeof(void *));
+    if (!*outputs) return CONVOY_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; i < signature.output_count; i++) {
+        (*outputs)[i] = cv_graph_allocate(&v->reference, signature.outputs[i].bytes + 1);
+        if (!(*outputs)[i]) return CONVOY_ERROR_OUT_OF_MEMORY;
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status run_plan(const verifier *v) {
+    convoy_context *context;
+    CV_TRY(convoy_context_create(v->plan, &context));
+    convoy_status status = convoy_context_run(context, v->inputs, v->results);
+    convoy_context_destroy(context);
+    return status;
+}
+
+static convoy_status compare_outputs(const verifier *v) {
+    for (int i = 0; i < v->reference.outputs.count; i++) {
+        cv_tensor tensor = v->reference.values.items[v->reference.outputs.items[i]].tensor;
+        double error;
+        CV_TRY(cv_relative_error(&(cv_array){tensor, v->results[i]}, &(cv_array){tensor, v->expected[i]}, &error));
+        if (error > v->result->error) v->result->error = error, v->result->output = i;
+    }
+    v->result->agrees = v->result->error <= v->result->tolerance;
+    return CONVOY_OK;
+}
+
+static convoy_status run_keeping_values(verifier *v) {
+    CV_TRY(cv_variant_create(v->plan, &(cv_plan_options){.streams = 1, .keeps_values = true}, &v->kept));
+    convoy_stream stream = v->kept.executor->streams[0];
+    CV_TRY(cv_tensors_allocate(&v->tensors, &v->plan->graph, stream));
+    for (int i = 0; i < v->tensors.input_count; i++)
+        if (v->tensors.sizes[i])
+            CV_TRY(convoy_memory_copy(stream, v->tensors.at[i], v->inputs[i], v->tensors.sizes[i]));
+    return cv_executor_enqueue_steps(v->kept.executor, cv_tensors_inputs(&v->tensors), cv_tensors_outputs(&v->tensors),
+                                     stream);
+}
+
+static convoy_status index_value(verifier *v, int number) {
+    const cv_value *value = &v->plan->graph.values.items[number];
+    if (!value->name || value->producer == CV_NONE || value->storage == CV_NONE ||
+        v->kept.plan->buffers.items[value->storage].last_write == CV_NONE)
+        return CONVOY_OK;
+    return cv_index_set(&v->computed, cv_hash_string((cv_hash){0}, value->name), number);
+}
+
+// What a fusion keeps to itself is never written, and so cannot be compared.
+static convoy_status index_computed_values(verifier *v) {
+    const cv_plan *plan = v->kept.plan;
+    for (int a = 0; a < plan->accesses.count; a++) {
+        const cv_access *access = &plan->accesses.items[a];
+        if (access->written && access->value != CV_NONE) CV_TRY(index_value(v, access->value));
+    }
+    for (int n = 0; n < plan->graph->nodes.count; n++) {
+        const cv_node *node = &plan->graph->nodes.items[n];
+        if (cv_op_is_view(node->op.kind)) CV_TRY(index_value(v, node->outputs[0]));
+    }
+    return CONVOY_OK;
+}
+
+// Brings a value from the device, by way of `span`, into the dense array `dense`.
+static convoy_status fetch(const verifier *v, const cv_value *value, const cv_region *region, char *span,
+                           const cv_array *dense) {
+    const cv_buffer *buffer = &v->kept.plan->buffers.items[value->storage];
+    const char *base = buffer->storage.kind == CV_STORAGE_OUTPUT
+                           ? cv_tensors_outputs(&v->tensors)[buffer->storage.index]
+                           : v->kept.executor->arena + buffer->offset;
+    base += value->offset * (int64_t)convoy_dtype_size(value->tensor.dtype);
+    convoy_stream stream = v->kept.executor->streams[0];
+    CV_TRY(convoy_memory_copy(stream, span, base + region->start, (size_t)(region->end - region->start)));
+    CV_TRY(convoy_stream_synchronize(stream));
+    cv_array_copy(dense, &(cv_array){value->tensor, span - region->start});
+    return CONVOY_OK;
+}
+
+static convoy_status measure_value(const verifier *v, const cv_value *value, const cv_array *expected, double *error) {
+    cv_region region = cv_region_of_view(&value->tensor, 0);
+    char *span = malloc((size_t)(region.end - region.start));
+    cv_array dense = {cv_tensor_dense(value->tensor.dtype, value->tensor.rank, value->tensor.dims),
+                      malloc((size_t)cv_tensor_bytes(&value->tensor))};
+    convoy_status status = span && dense.data ? fetch(v, value, &region, span, &dense) : CV_OUT_OF_MEMORY();
+    if (status == CONVOY_OK) status = cv_relative_error(&dense, expected, error);
+    free(span);
+    free(dense.data);
+    return status;
+}
+
+static void blame(const verifier *v, const cv_value *value, double error) {
+    const cv_node *node = value->producer == CV_NONE ? NULL : &v->plan->graph.nodes.items[value->producer];
+    v->result->node = node && node->name ? node->name : "";
+    v->result->op = node && node->source_op ? node->source_op : "";
+    v->result->node_error = error;
+}
+
+static convoy_status compare_value(void *user, int number, const void *data) {
+    const verifier *v = user;
+    const cv_value *expected = &v->reference.values.items[number];
+    if (v->result->node || !expected->name) return CONVOY_OK;
+    int ours = cv_index_find(&v->computed, cv_hash_string((cv_hash){0}, expected->name));
+    if (ours < 0) return CONVOY_OK;
+    const cv_value *value = &v->plan->graph.values.items[ours];
+    double error;
+    CV_TRY(measure_value(v, value, &(cv_array){expected->tensor, (void *)data}, &error));
+    if (error > v->result->tolerance) blame(v, value, error);
+    return CONVOY_OK;
+}
+
+static convoy_status verify(verifier *v) {
+    CV_TRY(cv_onnx_translate(v->plan->model->onnx, v->plan->shapes, &v->reference));
+    v->result->tolerance = tolerance_of(v->plan->model->options.precision, &v->reference);
+    CV_TRY(allocate_outputs(v, &v->results));
+    CV_TRY(allocate_outputs(v, &v->expected));
+    CV_TRY(run_plan(v));
+    CV_TRY(cv_reference_evaluate(&v->reference, v->inputs, v->expected, NULL, NULL));
+    CV_TRY(compare_outputs(v));
+    if (v->result->agrees) return CONVOY_OK;
+
+    CV_TRY(run_keeping_values(v));
+    CV_TRY(index_computed_values(v));
+    CV_TRY(cv_reference_evaluate(&v->reference, v->inputs, v->expected, compare_value, v));
+    const cv_graph *graph = &v->plan->graph;
+    if (!v->result->node) blame(v, &graph->values.items[graph->outputs.items[v->result->output]], v->result->error);
+    return CONVOY_OK;
+}
+
+convoy_status convoy_plan_verify(convoy_plan *plan, const void *const *inputs, convoy_verification *result) {
+    CV_REQUIRE(plan);
+    CV_REQUIRE(result);
+    *result = (convoy_verification){0};
+    verifier v = {.plan = plan, .inputs = inputs, .result = result};
+    convoy_status status = verify(&v);
+    free(v.computed.slots);
+    cv_tensors_clear(&v.tensors);
+    cv_variant_clear(&v.kept);
+    cv_graph_clear(&v.reference);
+    return status;
+}

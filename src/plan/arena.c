@@ -1,0 +1,150 @@
+// Gives activations and workspaces their offsets. Two share memory only if the schedule orders all their uses.
+#include "base/numbers.h"
+#include "plan/plan.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Blocks are placed largest first, this many at a time. More pack a long network tighter, in quadratic time.
+enum { WINDOW = 512 };
+
+// A buffer, together with those that are computed in place over it.
+typedef struct block {
+    int number; // blocks are numbered in the order of their first use
+    int64_t bytes, offset;
+    int finished[CV_MAX_STREAMS]; // the launches of each stream that finish before any of its uses
+    int used[CV_MAX_STREAMS];     // the launches of each stream up to its last use there
+} block;
+
+typedef struct planner {
+    cv_plan *plan;
+    int *block_of; // for each buffer
+    block *blocks;
+    int block_count;
+    block **placed; // by offset: those that a block yet to be placed may conflict with
+    int placed_count;
+} planner;
+
+static bool all_within(const int *used, const int *finished) {
+    bool within = true;
+    for (int s = 0; s < CV_MAX_STREAMS; s++) within &= used[s] <= finished[s];
+    return within;
+}
+
+static void keep_lower(int *finished, const int *other) {
+    for (int s = 0; s < CV_MAX_STREAMS; s++) finished[s] = (int)cv_smaller(finished[s], other[s]);
+}
+
+static bool precedes(const cv_task *a, const cv_task *b) { return a->position < b->finished[a->stream]; }
+
+// Whether the launch that makes `written` is the last to use the buffer of `read` and the first to use its own.
+static bool takes_over(const cv_plan *plan, const cv_access *written, const cv_access *read) {
+    const cv_buffer *from = &plan->buffers.items[read->buffer], *to = &plan->buffers.items[written->buffer];
+    const cv_access *all = plan->accesses.items;
+    const cv_task *tasks = plan->tasks.items, *task = &tasks[written->task];
+    // A larger buffer would be held from the start of the smaller one's life, or the other way round.
+    if (!cv_plan_may_overwrite(plan, written, read) || !cv_buffer_is_in_arena(from) ||
+        from->storage.bytes != to->storage.bytes)
+        return false;
+    for (int a = from->last_access; a != CV_NONE; a = all[a].previous)
+        if (all[a].task == written->task ? !cv_plan_may_overwrite(plan, written, &all[a])
+                                         : !precedes(&tasks[all[a].task], task))
+            return false;
+    for (int a = to->last_access; a != CV_NONE; a = all[a].previous)
+        if (&all[a] != written && !precedes(task, &tasks[all[a].task])) return false;
+    return true;
+}
+
+static int block_for_first_use(planner *p, const cv_task *task, const cv_access *access, bool reuse) {
+    for (int a = task->first_access; a < task->end_access && reuse; a++) {
+        const cv_access *read = &p->plan->accesses.items[a];
+        if (p->block_of[read->buffer] != CV_NONE && takes_over(p->plan, access, read)) return p->block_of[read->buffer];
+    }
+    block *fresh = &p->blocks[p->block_count];
+    fresh->number = p->block_count;
+    fresh->bytes = cv_round_up(p->plan->buffers.items[access->buffer].storage.bytes, CV_BUFFER_ALIGNMENT);
+    memcpy(fresh->finished, task->finished, sizeof fresh->finished);
+    return p->block_count++;
+}
+
+static void note_uses(planner *p, const cv_task *task, bool reuse) {
+    for (int a = task->first_access; a < task->end_access; a++) {
+        const cv_access *access = &p->plan->accesses.items[a];
+        if (!cv_buffer_is_in_arena(&p->plan->buffers.items[access->buffer])) continue;
+        int *number = &p->block_of[access->buffer];
+        if (*number == CV_NONE) *number = block_for_first_use(p, task, access, reuse);
+        keep_lower(p->blocks[*number].finished, task->finished);
+        p->blocks[*number].used[task->stream] = reuse ? task->position + 1 : INT_MAX;
+    }
+}
+
+// Puts a block in the lowest gap that the blocks it conflicts with leave.
+static void place(planner *p, block *next) {
+    next->offset = 0;
+    for (int i = 0; i < p->placed_count && p->placed[i]->offset < next->offset + next->bytes; i++) {
+        const block *other = p->placed[i];
+        if (other->offset + other->bytes > next->offset && !all_within(other->used, next->finished) &&
+            !all_within(next->used, other->finished))
+            next->offset = other->offset + other->bytes;
+    }
+    int at = p->placed_count++;
+    for (; at && p->placed[at - 1]->offset > next->offset; at--) p->placed[at] = p->placed[at - 1];
+    p->placed[at] = next;
+    p->plan->arena_bytes = cv_larger(p->plan->arena_bytes, next->offset + next->bytes);
+}
+
+// Forgets the placed blocks that are done with before any block from `first` on is used.
+static void retire(planner *p, int first) {
+    int finished[CV_MAX_STREAMS], kept = 0;
+    memcpy(finished, p->blocks[first].finished, sizeof finished);
+    for (int b = first + 1; b < p->block_count; b++) keep_lower(finished, p->blocks[b].finished);
+    for (int i = 0; i < p->placed_count; i++)
+        if (!all_within(p->placed[i]->used, finished)) p->placed[kept++] = p->placed[i];
+    p->placed_count = kept;
+}
+
+static int compare_sizes(const void *first, const void *second) {
+    const block *a = *(block *const *)first, *b = *(block *const *)second;
+    return a->bytes > b->bytes ? -1 : a->bytes < b->bytes ? 1 : a->number - b->number;
+}
+
+static void place_window(planner *p, int first) {
+    block *window[WINDOW];
+    int count = (int)cv_smaller(WINDOW, p->block_count - first);
+    for (int i = 0; i < count; i++) window[i] = &p->blocks[first + i];
+    qsort((void *)window, (size_t)count, sizeof(block *), compare_sizes);
+    retire(p, first);
+    for (int i = 0; i < count; i++) place(p, window[i]);
+}
+
+static convoy_status place_buffers(planner *p, bool reuse) {
+    cv_plan *plan = p->plan;
+    double total_bytes = 0;
+    for (int b = 0; b < plan->buffers.count; b++) {
+        p->block_of[b] = CV_NONE;
+        total_bytes += (double)plan->buffers.items[b].storage.bytes;
+    }
+    if (total_bytes > 0x1p62)
+        return CV_FAIL(CONVOY_ERROR_OUT_OF_MEMORY, "the network's tensors take %.3g bytes in all", total_bytes);
+    for (int i = 0; i < plan->steps.count; i++)
+        if (plan->steps.items[i].kind == CONVOY_STEP_LAUNCH)
+            note_uses(p, &plan->tasks.items[plan->steps.items[i].index], reuse);
+    for (int first = 0; first < p->block_count; first += WINDOW) place_window(p, first);
+    for (int b = 0; b < plan->buffers.count; b++)
+        if (p->block_of[b] != CV_NONE) plan->buffers.items[b].offset = p->blocks[p->block_of[b]].offset;
+    return CONVOY_OK;
+}
+
+convoy_status cv_plan_place_buffers(cv_plan *plan, bool reuse) {
+    size_t count = (size_t)plan->buffers.count + 1;
+    planner p = {.plan = plan,
+                 .block_of = calloc(count, sizeof(int)),
+                 .blocks = calloc(count, sizeof(block)),
+                 .placed = (block **)calloc(count, sizeof(block *))};
+    convoy_status status = p.block_of && p.blocks && p.placed ? place_buffers(&p, reuse) : CV_OUT_OF_MEMORY();
+    free(p.block_of);
+    free(p.blocks);
+    free((void *)p.placed);
+    return status;
+}

@@ -1,0 +1,70 @@
+#include "plan/tensors.h"
+
+#include "base/numbers.h"
+#include "plan/plan.h"
+
+#include <stdlib.h>
+
+// Random inputs repeat after this many elements, which makes large ones quick to fill. It is prime, so rows differ.
+enum { PATTERN_ELEMENTS = 65521 };
+
+convoy_status cv_tensors_allocate(cv_tensors *tensors, const cv_graph *graph, convoy_stream stream) {
+    int inputs = graph->inputs.count, count = inputs + graph->outputs.count;
+    *tensors = (cv_tensors){.input_count = inputs,
+                            .count = count,
+                            .sizes = calloc((size_t)count + 1, sizeof(size_t)),
+                            .offsets = calloc((size_t)count + 1, sizeof(size_t)),
+                            .at = (void **)calloc((size_t)count + 1, sizeof(void *)),
+                            .device = stream.device};
+    if (!tensors->sizes || !tensors->offsets || !tensors->at) return CV_OUT_OF_MEMORY();
+    for (int i = 0; i < count; i++) {
+        int value = i < inputs ? graph->inputs.items[i] : graph->outputs.items[i - inputs];
+        int64_t bytes = cv_tensor_bytes(&graph->values.items[value].tensor);
+        tensors->sizes[i] = (size_t)bytes;
+        tensors->offsets[i + 1] = tensors->offsets[i] + (size_t)cv_round_up(cv_larger(bytes, 1), CV_BUFFER_ALIGNMENT);
+    }
+    CV_TRY(convoy_memory_allocate(stream, tensors->offsets[count], &tensors->memory));
+    for (int i = 0; i < count; i++) tensors->at[i] = (char *)tensors->memory + tensors->offsets[i];
+    return CONVOY_OK;
+}
+
+void cv_tensors_clear(cv_tensors *tensors) {
+    if (tensors->memory) convoy_memory_free(tensors->device, tensors->memory);
+    free(tensors->sizes);
+    free(tensors->offsets);
+    free((void *)tensors->at);
+    *tensors = (cv_tensors){0};
+}
+
+// Floats lie between -1 and 1. Other types get 0 or 1, which suit indices and conditions too.
+static void write_pattern(void *pattern, convoy_dtype dtype, int64_t count, uint32_t state) {
+    for (int64_t i = 0; i < count; i++) {
+        state = state * 1664525U + 1013904223U;
+        if (cv_dtype_is_float(dtype))
+            cv_store_float(pattern, dtype, i, (float)(state >> 8 | 1) * 0x1p-23F - 1);
+        else
+            cv_store_integer(pattern, dtype, i, state >> 31);
+    }
+}
+
+static convoy_status randomize(char *to, const cv_tensor *tensor, int seed, void *pattern, convoy_stream stream) {
+    int64_t bytes = cv_tensor_bytes(tensor), count = cv_smaller(cv_tensor_elements(tensor), PATTERN_ELEMENTS);
+    if (!count) return CONVOY_OK;
+    write_pattern(pattern, tensor->dtype, count, (uint32_t)seed);
+    int64_t filled = count * (int64_t)convoy_dtype_size(tensor->dtype);
+    CV_TRY(convoy_memory_copy(stream, to, pattern, (size_t)filled));
+    convoy_status status = CONVOY_OK;
+    for (; filled < bytes && status == CONVOY_OK; filled *= 2)
+        status = convoy_memory_copy(stream, to + filled, to, (size_t)cv_smaller(filled, bytes - filled));
+    CV_TRY(convoy_stream_synchronize(stream));
+    return status;
+}
+
+convoy_status cv_tensors_randomize(const cv_tensors *tensors, const cv_graph *graph, convoy_stream stream) {
+    void *pattern = malloc(PATTERN_ELEMENTS * sizeof(int64_t));
+    convoy_status status = pattern ? CONVOY_OK : CV_OUT_OF_MEMORY();
+    for (int i = 0; i < tensors->input_count && status == CONVOY_OK; i++)
+        status = randomize(tensors->at[i], &graph->values.items[graph->inputs.items[i]].tensor, i, pattern, stream);
+    free(pattern);
+    return status;
+}

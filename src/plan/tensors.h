@@ -1,0 +1,27 @@
+// Device memory for a graph's inputs and outputs.
+#pragma once
+
+#include "device/device.h"
+#include "graph/graph.h"
+
+// The inputs and then the outputs, each at an aligned offset in one block.
+typedef struct cv_tensors {
+    int input_count, count;
+    size_t *sizes, *offsets; // `offsets` ends with the size of the block
+    void **at;
+    convoy_device device;
+    void *memory;
+} cv_tensors;
+
+// Clear them after a failure too.
+convoy_status cv_tensors_allocate(cv_tensors *tensors, const cv_graph *graph, convoy_stream stream);
+void cv_tensors_clear(cv_tensors *tensors); // all zeros is empty
+
+// Fills the inputs with seeded random values, and waits until they are there.
+convoy_status cv_tensors_randomize(const cv_tensors *tensors, const cv_graph *graph, convoy_stream stream);
+
+static inline const void *const *cv_tensors_inputs(const cv_tensors *tensors) {
+    return (const void *const *)tensors->at;
+}
+
+static inline void *const *cv_tensors_outputs(const cv_tensors *tensors) { return tensors->at + tensors->input_count; }
