@@ -13,4 +13,5 @@ foreach(source IN LISTS unit_sources)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CONVOY_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endforeach()
 
+include(vendor/vendor.cmake)
 include(sim/simulator.cmake OPTIONAL)

@@ -9,7 +9,7 @@
 // Streams, events and replays are the back end's own handles. A null stream is the default one.
 typedef struct cv_backend {
     // Optional: fails when the device can no longer be used.
-    convoy_status (*check)(const cv_device *device);
+    convoy_status (*check)(void);
 
     convoy_status (*stream_create)(cv_device *device, int priority, void **stream);
     convoy_status (*stream_priority)(cv_device *device, void *stream, int *priority);

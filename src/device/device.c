@@ -2,6 +2,7 @@
 #include "device/backend.h"
 #include "device/cpu/cpu.h"
 #include "device/cpu/queue.h"
+#include "device/gpu/driver.h"
 #include "device/gpu/gpu.h"
 
 #include <ctype.h>
@@ -53,7 +54,7 @@ static convoy_status check_kind(convoy_device_kind kind) {
 }
 
 static convoy_device_kind resolve(convoy_device_kind kind) {
-    return kind != CONVOY_DEVICE_AUTO ? kind : cv_gpu_is_present() ? CONVOY_DEVICE_CUDA : CONVOY_DEVICE_CPU;
+    return kind != CONVOY_DEVICE_AUTO ? kind : cv_driver_sees_gpu() ? CONVOY_DEVICE_CUDA : CONVOY_DEVICE_CPU;
 }
 
 convoy_status convoy_device_count(convoy_device_kind kind, int *count) {
@@ -105,7 +106,7 @@ static convoy_status open_named(convoy_device name, cv_device **device) {
         CV_TRY(status);
     }
     *device = devices[slot];
-    return (*device)->backend->check ? (*device)->backend->check(*device) : CONVOY_OK;
+    return (*device)->backend->check ? (*device)->backend->check() : CONVOY_OK;
 }
 
 convoy_status cv_device_open(convoy_device name, cv_device **device) {

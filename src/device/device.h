@@ -27,7 +27,8 @@ convoy_status cv_stream_fill(convoy_stream stream, void *memory, uint8_t byte, s
 convoy_status cv_pinned_allocate(cv_device *device, size_t bytes, void **memory);
 void cv_pinned_free(cv_device *device, void *memory);
 
-// A GPU kernel is `defines` followed by kernels/gpu/NAME.cu, whose entry point is also called NAME.
+// A GPU kernel is `defines` followed by kernels/gpu/NAME.cu, whose entry point is also called NAME. If there is no
+// such file, `defines` is the whole source.
 typedef struct cv_kernel_source {
     const char *name;
     const char *defines;

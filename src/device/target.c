@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 // The limits are each architecture's own. The multiprocessors and the L2 are those of the card that is named.
@@ -21,6 +22,10 @@ static const struct {
     {100, 148, 126, 2048, 227, 228}, // B200
     {120, 170, 96, 1536, 99, 100},   // RTX 5090
 };
+
+int cv_target_architecture_number(const cv_target *target) {
+    return (int)strtol(target->architecture + strlen("sm_"), NULL, 10);
+}
 
 void cv_target_set_architecture(cv_target *target, int number) {
     snprintf(target->architecture, sizeof target->architecture, "sm_%d", number);

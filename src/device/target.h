@@ -23,3 +23,4 @@ typedef struct cv_target {
 convoy_status cv_target_for_architecture(const char *architecture, cv_target *target);
 // Sets the name and the features that follow from an NVIDIA architecture's number, such as 86.
 void cv_target_set_architecture(cv_target *target, int number);
+int cv_target_architecture_number(const cv_target *target);

@@ -2,8 +2,35 @@
 #pragma once
 
 #include "device/backend.h"
+#include "device/gpu/compiler.h"
 
-// Whether the machine offers this process a GPU, usable or not.
-bool cv_gpu_is_present(void);
 convoy_status cv_gpu_count(int *count);
 convoy_status cv_gpu_open(int index, cv_device **device);
+
+// The rest is shared by the files of this folder.
+
+struct cv_kernel {
+    pthread_mutex_t building;
+    _Atomic(cv_gpu_function) function; // null until it is loaded
+    char name[];
+};
+
+typedef struct cv_gpu {
+    cv_device device;
+    cv_gpu_context context; // the primary one, which other libraries in the process use too
+    cv_compiler compiler;
+    pthread_mutex_t kernels_lock;
+    cv_index kernel_index;
+    CV_LIST(cv_kernel *) kernels;
+} cv_gpu;
+
+static inline cv_gpu *cv_gpu_of(cv_device *device) { return (cv_gpu *)device; }
+
+extern const cv_backend cv_gpu_backend;
+
+convoy_status cv_gpu_launch(cv_device *device, void *stream, const cv_launch *launch);
+convoy_status cv_gpu_replay_create(cv_device *device, const cv_launch *launches, int launch_count, const cv_edge *edges,
+                                   int edge_count, void **replay);
+convoy_status cv_gpu_replay_repoint(cv_device *device, void *replay, int launch, const cv_pointers *pointers);
+convoy_status cv_gpu_replay_enqueue(cv_device *device, void *replay, void *stream);
+void cv_gpu_replay_destroy(cv_device *device, void *replay);

@@ -1,0 +1,106 @@
+// A GPU's streams, events and memory: each operation is one driver call.
+#include "device/gpu/driver.h"
+#include "device/gpu/gpu.h"
+
+#define CALL(doing, call) CV_DRIVER_CALL(cv_gpu_of(device)->context, doing, call)
+
+static cv_gpu_result as_query(cv_gpu_result result, bool *ready) {
+    *ready = result == CV_GPU_SUCCESS;
+    return result == CV_GPU_NOT_READY ? CV_GPU_SUCCESS : result;
+}
+
+static convoy_status stream_create(cv_device *device, int priority, void **stream) {
+    return CALL("make a stream", cv_driver.stream_create(stream, CV_GPU_STREAM_NON_BLOCKING, priority));
+}
+
+static convoy_status stream_priority(cv_device *device, void *stream, int *priority) {
+    return CALL("find a stream's priority", cv_driver.stream_priority(stream, priority));
+}
+
+static convoy_status stream_query(cv_device *device, void *stream, bool *finished) {
+    return CALL("query a stream", as_query(cv_driver.stream_query(stream), finished));
+}
+
+static convoy_status stream_synchronize(cv_device *device, void *stream) {
+    return CALL("wait for a stream", cv_driver.stream_synchronize(stream));
+}
+
+static convoy_status stream_is_capturing(cv_device *device, void *stream, bool *capturing) {
+    cv_gpu_capture_status status = CV_GPU_NOT_CAPTURING;
+    CV_TRY(CALL("find whether a stream is captured", cv_driver.stream_capture_status(stream, &status)));
+    *capturing = status != CV_GPU_NOT_CAPTURING;
+    return CONVOY_OK;
+}
+
+static convoy_status stream_wait(cv_device *device, void *stream, void *event) {
+    return CALL("make a stream wait for an event", cv_driver.stream_wait(stream, event, 0));
+}
+
+static convoy_status event_create(cv_device *device, bool timed, void **event) {
+    return CALL("make an event", cv_driver.event_create(event, timed ? 0 : CV_GPU_EVENT_UNTIMED));
+}
+
+static void event_destroy(cv_device *device, void *event) {
+    cv_driver_release(cv_gpu_of(device)->context, cv_driver.event_destroy, event);
+}
+
+static convoy_status event_record(cv_device *device, void *event, void *stream) {
+    return CALL("record an event", cv_driver.event_record(event, stream));
+}
+
+static convoy_status event_query(cv_device *device, void *event, bool *happened) {
+    return CALL("query an event", as_query(cv_driver.event_query(event), happened));
+}
+
+static convoy_status event_synchronize(cv_device *device, void *event) {
+    return CALL("wait for an event", cv_driver.event_synchronize(event));
+}
+
+static convoy_status event_elapsed(cv_device *device, void *start, void *end, double *microseconds) {
+    float milliseconds = 0;
+    CV_TRY(CALL("time two events", cv_driver.event_elapsed(&milliseconds, start, end)));
+    *microseconds = milliseconds * 1e3;
+    return CONVOY_OK;
+}
+
+static convoy_status allocate(cv_device *device, size_t bytes, bool pinned_host, void **memory) {
+    if (pinned_host) return CALL("pin host memory", cv_driver.host_allocate(memory, bytes, CV_GPU_HOST_PORTABLE));
+    return CALL("allocate memory", cv_driver.allocate(memory, bytes));
+}
+
+static void free_memory(cv_device *device, void *memory, bool pinned_host) {
+    cv_driver_release(cv_gpu_of(device)->context, pinned_host ? cv_driver.host_free : cv_driver.free, memory);
+}
+
+static convoy_status copy(cv_device *device, void *stream, void *to, const void *from, size_t bytes) {
+    return CALL("copy memory", cv_driver.copy(to, (void *)from, bytes, stream));
+}
+
+static convoy_status fill(cv_device *device, void *stream, void *memory, uint8_t byte, size_t bytes) {
+    return CALL("fill memory", cv_driver.fill(memory, byte, bytes, stream));
+}
+
+const cv_backend cv_gpu_backend = {
+    .check = cv_driver_check_process,
+    .stream_create = stream_create,
+    .stream_priority = stream_priority,
+    .stream_query = stream_query,
+    .stream_synchronize = stream_synchronize,
+    .stream_is_capturing = stream_is_capturing,
+    .stream_wait = stream_wait,
+    .event_create = event_create,
+    .event_destroy = event_destroy,
+    .event_record = event_record,
+    .event_query = event_query,
+    .event_synchronize = event_synchronize,
+    .event_elapsed = event_elapsed,
+    .allocate = allocate,
+    .free = free_memory,
+    .copy = copy,
+    .fill = fill,
+    .launch = cv_gpu_launch,
+    .replay_create = cv_gpu_replay_create,
+    .replay_repoint = cv_gpu_replay_repoint,
+    .replay_enqueue = cv_gpu_replay_enqueue,
+    .replay_destroy = cv_gpu_replay_destroy,
+};

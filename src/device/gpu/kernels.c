@@ -1,0 +1,159 @@
+// Loads batches of kernels, and remembers them.
+#include "base/parallel.h"
+#include "device/gpu/driver.h"
+#include "device/gpu/gpu.h"
+
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+// A percentage of the multiprocessor's memory; -1 lets the driver choose for each kernel. Neighbours in a chain can
+// share a multiprocessor only under one split, and the largest suits them all, at the cost of L1 cache.
+enum { SHARED_CARVEOUT = CV_GPU_CARVEOUT_MOST_SHARED };
+
+typedef struct kernel_job {
+    const cv_kernel_source *source;
+    cv_kernel *kernel; // null if it is only compiled
+} kernel_job;
+
+typedef struct kernel_batch {
+    const cv_compiler *compiler;
+    cv_gpu *gpu;
+    const cv_progress *progress;
+    cv_index seen;
+    CV_LIST(kernel_job) jobs;
+    atomic_int done;
+    _Atomic convoy_status status; // the first failure, whose message has to cross from the thread that met it
+    char *message;
+} kernel_batch;
+
+static cv_hash key_of(const cv_kernel_source *source) {
+    return cv_hash_string(cv_hash_string((cv_hash){0}, source->name), source->defines ? source->defines : "");
+}
+
+static convoy_status prepare_function(const cv_gpu *gpu, cv_gpu_module module, cv_kernel *kernel) {
+    cv_gpu_function function = NULL;
+    CV_TRY(CV_DRIVER_CALL(gpu->context, "find its entry point",
+                          cv_driver.module_function(&function, module, kernel->name)));
+    int shared_bytes = gpu->device.target.shared_bytes_per_block;
+    CV_TRY(CV_DRIVER_CALL(gpu->context, "raise its limit of shared memory",
+                          cv_driver.function_set(function, CV_GPU_FUNCTION_SHARED_LIMIT, shared_bytes)));
+    CV_TRY(CV_DRIVER_CALL(gpu->context, "set its carve-out",
+                          cv_driver.function_set(function, CV_GPU_FUNCTION_CARVEOUT, SHARED_CARVEOUT)));
+    kernel->function = function;
+    return CONVOY_OK;
+}
+
+static convoy_status load_binary(const cv_gpu *gpu, const void *binary, cv_kernel *kernel) {
+    cv_gpu_module module = NULL;
+    convoy_status status = CV_DRIVER_CALL(gpu->context, "load it", cv_driver.module_load(&module, binary));
+    if (status == CONVOY_OK) {
+        status = prepare_function(gpu, module, kernel);
+        if (status != CONVOY_OK) cv_driver_release(gpu->context, cv_driver.module_unload, module);
+    }
+    if (status != CONVOY_OK) cv_error_prefix("kernel %s", kernel->name);
+    return status;
+}
+
+static convoy_status build(const kernel_batch *batch, const kernel_job *job) {
+    void *binary;
+    CV_TRY(cv_compiler_build(batch->compiler, job->source, &binary));
+    convoy_status status = job->kernel ? load_binary(batch->gpu, binary, job->kernel) : CONVOY_OK;
+    free(binary);
+    return status;
+}
+
+// Another thread's batch may hold the same kernel.
+static convoy_status build_once(const kernel_batch *batch, const kernel_job *job) {
+    pthread_mutex_lock(&job->kernel->building);
+    convoy_status status = job->kernel->function ? CONVOY_OK : build(batch, job);
+    pthread_mutex_unlock(&job->kernel->building);
+    return status;
+}
+
+static void run_job(void *user, int64_t task, int slot) {
+    kernel_batch *batch = user;
+    if (batch->status != CONVOY_OK) return;
+    const kernel_job *job = &batch->jobs.items[task];
+    convoy_status none = CONVOY_OK, status = job->kernel ? build_once(batch, job) : build(batch, job);
+    if (status != CONVOY_OK && atomic_compare_exchange_strong(&batch->status, &none, status))
+        batch->message = strdup(convoy_last_error());
+    int done = ++batch->done;
+    // Slot 0 is the caller's thread. The last report comes after all jobs.
+    if (slot == 0 && done < batch->jobs.count)
+        cv_progress_report(batch->progress, "compiling", done, batch->jobs.count);
+}
+
+static convoy_status run_jobs(kernel_batch *batch) {
+    if (!batch->jobs.count) return CONVOY_OK;
+    cv_parallel_for(batch->jobs.count, cv_parallel_threads(), run_job, batch);
+    if (batch->status != CONVOY_OK) return CV_FAIL(batch->status, "%s", batch->message ? batch->message : "no memory");
+    cv_progress_report(batch->progress, "compiling", batch->jobs.count, batch->jobs.count);
+    return CONVOY_OK;
+}
+
+static convoy_status find_or_add(cv_gpu *gpu, const char *name, cv_hash key, cv_kernel **kernel) {
+    int index = cv_index_find(&gpu->kernel_index, key);
+    if (index < 0) {
+        cv_kernel *added = calloc(1, sizeof *added + strlen(name) + 1);
+        if (!added || CV_APPEND(&gpu->kernels, added) != CONVOY_OK) {
+            free(added);
+            return CV_OUT_OF_MEMORY();
+        }
+        pthread_mutex_init(&added->building, NULL);
+        memcpy(added->name, name, strlen(name) + 1);
+        index = gpu->kernels.count - 1;
+        CV_TRY(cv_index_set(&gpu->kernel_index, key, index));
+    }
+    *kernel = gpu->kernels.items[index];
+    return CONVOY_OK;
+}
+
+static convoy_status add_job(kernel_batch *batch, const cv_kernel_source *source, cv_kernel **kernel) {
+    cv_hash key = key_of(source);
+    if (kernel) {
+        pthread_mutex_lock(&batch->gpu->kernels_lock);
+        convoy_status status = find_or_add(batch->gpu, source->name, key, kernel);
+        pthread_mutex_unlock(&batch->gpu->kernels_lock);
+        if (status != CONVOY_OK || (*kernel)->function) return status;
+    }
+    if (cv_index_find(&batch->seen, key) >= 0) return CONVOY_OK;
+    CV_TRY(cv_index_set(&batch->seen, key, 0));
+    return CV_APPEND(&batch->jobs, (kernel_job){source, kernel ? *kernel : NULL});
+}
+
+static convoy_status run_batch(kernel_batch *batch, const cv_kernel_source *sources, int count, cv_kernel **kernels) {
+    convoy_status status = CONVOY_OK;
+    for (int i = 0; i < count && status == CONVOY_OK; i++)
+        status = add_job(batch, &sources[i], kernels ? &kernels[i] : NULL);
+    if (status == CONVOY_OK) status = run_jobs(batch);
+    free(batch->seen.slots);
+    free(batch->jobs.items);
+    free(batch->message);
+    return status;
+}
+
+static convoy_status require_gpu(const cv_target *target) {
+    return target->is_gpu ? CONVOY_OK : CV_FAIL(CONVOY_ERROR_INTERNAL, "the CPU has no compiled kernels");
+}
+
+convoy_status cv_kernels_load(cv_device *device, const cv_kernel_source *sources, int count,
+                              const cv_progress *progress, cv_kernel **kernels) {
+    if (!count) return CONVOY_OK;
+    CV_TRY(require_gpu(&device->target));
+    CV_TRY(cv_driver_check_process());
+    cv_gpu *gpu = cv_gpu_of(device);
+    kernel_batch batch = {.compiler = &gpu->compiler, .gpu = gpu, .progress = progress};
+    return run_batch(&batch, sources, count, kernels);
+}
+
+convoy_status cv_kernels_compile(const cv_target *target, const cv_kernel_source *sources, int count,
+                                 const cv_progress *progress) {
+    if (!count) return CONVOY_OK;
+    CV_TRY(require_gpu(target));
+    cv_compiler compiler;
+    CV_TRY(cv_compiler_open(cv_target_architecture_number(target), INT_MAX, &compiler));
+    kernel_batch batch = {.compiler = &compiler, .progress = progress};
+    return run_batch(&batch, sources, count, NULL);
+}
