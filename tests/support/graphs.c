@@ -7,6 +7,12 @@ cv_builder *test_graph_start(test_graph *g, uint64_t seed) {
     return &g->builder;
 }
 
+void *test_allocate(int64_t bytes) {
+    void *memory = calloc((size_t)bytes + 1, 1);
+    if (!memory) test_fail("calloc", __FILE__, __LINE__);
+    return memory;
+}
+
 void test_fill_random(test_random *random, void *data, convoy_dtype dtype, int64_t count, float scale) {
     for (int64_t i = 0; i < count; i++) {
         if (cv_dtype_is_float(dtype))

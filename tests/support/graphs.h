@@ -14,6 +14,8 @@ typedef struct test_graph {
 
 cv_builder *test_graph_start(test_graph *g, uint64_t seed);
 
+void *test_allocate(int64_t bytes); // zeroed, and never null
+
 // Floats from -scale to scale, or small integers.
 void test_fill_random(test_random *random, void *data, convoy_dtype dtype, int64_t count, float scale);
 

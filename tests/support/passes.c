@@ -2,12 +2,6 @@
 
 #include "passes/passes.h"
 
-static void *allocate(int64_t bytes) {
-    void *memory = calloc((size_t)bytes + 1, 1);
-    assert_non_null(memory);
-    return memory;
-}
-
 static const cv_tensor *tensor_of(const cv_graph *graph, int value) { return &graph->values.items[value].tensor; }
 
 // The memory of a graph that has its layout, and for each element whether it holds anything yet.
@@ -53,9 +47,9 @@ static void run_node(const machine *m, const cv_node *node) {
 
 static void open_storage(const machine *m, int s, void *const *inputs, void *const *outputs) {
     const cv_storage *storage = &m->graph->storages.items[s];
-    m->is_filled[s] = allocate(storage->bytes);
+    m->is_filled[s] = test_allocate(storage->bytes);
     if (storage->kind == CV_STORAGE_ACTIVATION) {
-        m->memory[s] = allocate(storage->bytes);
+        m->memory[s] = test_allocate(storage->bytes);
     } else if (storage->kind == CV_STORAGE_OUTPUT) {
         m->memory[s] = outputs[storage->index];
     } else {
@@ -67,7 +61,7 @@ static void open_storage(const machine *m, int s, void *const *inputs, void *con
 
 static int run_in_place(const cv_graph *graph, void *const *inputs, void *const *outputs) {
     int64_t table_bytes = graph->storages.count * (int64_t)sizeof(void *);
-    machine m = {graph, (void **)allocate(table_bytes), (bool **)allocate(table_bytes)};
+    machine m = {graph, (void **)test_allocate(table_bytes), (bool **)test_allocate(table_bytes)};
     for (int s = 0; s < graph->storages.count; s++) open_storage(&m, s, inputs, outputs);
     int launches = 0;
     for (int n = 0; n < graph->nodes.count; n++) {
@@ -94,13 +88,13 @@ int test_passes(test_graph *g, test_passes_options options) {
     assert_true(graph->inputs.count <= MOST && graph->outputs.count <= MOST);
     for (int i = 0; i < graph->inputs.count; i++) {
         const cv_tensor *x = tensor_of(graph, graph->inputs.items[i]);
-        inputs[i] = allocate(cv_tensor_bytes(x));
+        inputs[i] = test_allocate(cv_tensor_bytes(x));
         test_fill_random(&g->random, inputs[i], x->dtype, cv_tensor_elements(x), 1);
     }
     for (int i = 0; i < graph->outputs.count; i++) {
         const cv_tensor *y = tensor_of(graph, graph->outputs.items[i]);
-        expected[i] = allocate(cv_tensor_bytes(y));
-        actual[i] = allocate(cv_tensor_bytes(y));
+        expected[i] = test_allocate(cv_tensor_bytes(y));
+        actual[i] = test_allocate(cv_tensor_bytes(y));
         dtypes[i] = y->dtype;
     }
     assert_ok(cv_reference_evaluate(graph, (const void *const *)inputs, expected, NULL, NULL));
