@@ -15,6 +15,9 @@
     /* gpu */
 
 #define GPU_MATRIX_SOLVERS(X) \
+    X(conv_resident) \
+    X(conv_pipelined) \
+    X(depthwise) \
     /* matrix */
 // clang-format on
 
@@ -23,6 +26,8 @@
 #define ADDRESS(name) &cv_solver_##name,
 SOLVERS(DECLARE)
 static const cv_solver *const solvers[] = {SOLVERS(ADDRESS) NULL};
+
+_Static_assert(CV_COUNT(solvers) <= CV_MAX_SOLVERS, "too many solvers");
 
 const cv_solver *cv_solver_of(const cv_config *config) { return solvers[config->solver]; }
 

@@ -4,7 +4,7 @@
 
 #include "solvers/recipe.h"
 
-enum { CV_MAX_FUSED = 4, CV_CONFIG_NUMBERS = 12 };
+enum { CV_MAX_FUSED = 4, CV_CONFIG_NUMBERS = 12, CV_COST_TERMS = 16, CV_MAX_SOLVERS = 64 };
 
 // One node of a graph that has its layout, or a proposed fusion of several. In a fusion, each node but the last has one
 // output, which only later nodes of the fusion read, and which the recipe need not write. No output is empty.
@@ -19,6 +19,7 @@ typedef struct cv_config {
     int solver;                     // its place in the registry; cv_solvers_list sets it
     int numbers[CV_CONFIG_NUMBERS]; // the solver's own, with the unused ones 0
     double microseconds;            // an estimate, comparable between solvers
+    float terms[CV_COST_TERMS]; // what a fitted estimate is the weighted sum of, logged beside timings for refitting
 } cv_config;
 
 typedef CV_LIST(cv_config) cv_config_list;

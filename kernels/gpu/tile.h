@@ -1,0 +1,184 @@
+// The tile layer of the tensor-core convolutions: what one warp multiplies, and how its sums become outputs.
+//
+// A warp computes ROWS rows of 8 pixels by TILES tiles of 16 output channels. A block has WARPS_P x WARPS_C x WARPS_K
+// warps, which split the pixels, the output channels and the sum. The sum advances by steps of four 16-byte chunks of
+// type OPERAND; lane l holds chunk l % 4 of pixel l / 4, so that one plain load fetches it from global or shared
+// memory. The packed weights are ordered to match, and so that a lane ends with 2 PIECE_TILES neighbouring channels.
+#pragma once
+
+#include "gpu/channels.h"
+
+CV_DECLARE_FORMULA(epilogue, OPERANDS, FORMULA, CV_AT_OPERANDS);
+
+constexpr int threads = 32 * WARPS_P * WARPS_C * WARPS_K;
+constexpr int chunk_channels = 16 / sizeof(OPERAND);
+constexpr bool copies_directly = X_ACCESS::is_chunked && cv_same<X_ACCESS::type, OPERAND>;
+typedef cv_run<OPERAND, chunk_channels> input_chunk;
+
+// One tile's weights for one step.
+struct weight_step {
+    cv_chunk halves[2];
+};
+
+struct warp_role {
+    int lane, pixels, channels, sum;
+
+    CV_DEVICE warp_role() {
+        const unsigned thread = (unsigned)cv_thread() % threads, warp = thread / 32;
+        lane = (int)(thread % 32), channels = (int)(warp % WARPS_C), pixels = (int)(warp / WARPS_C % WARPS_P),
+        sum = (int)(warp / (WARPS_C * WARPS_P));
+    }
+};
+
+// The number of tiles that one group's packed weights and bias hold.
+CV_DEVICE int packed_tiles(const cv_stage &s) {
+    return (s.out_channels + 16 * PIECE_TILES - 1) / (16 * PIECE_TILES) * PIECE_TILES;
+}
+
+// Loads `count` channels as operands, with zeros for those that do not exist.
+template <int count>
+CV_DEVICE cv_run<OPERAND, count> load_input(const cv_stage &s, const void *x, int offset, int left, bool wanted) {
+    auto run = X_ACCESS::load<count>(x, offset, s.x.channel, left, wanted);
+    if (X_ACCESS::is_ragged) run.keep(left);
+    if constexpr (cv_same<X_ACCESS::type, OPERAND>)
+        return run;
+    else
+        return cv_run<OPERAND, count>::of(run);
+}
+
+template <int count>
+CV_DEVICE void put_input(char *to, const cv_run<OPERAND, count> &run) {
+    cv_vector<unsigned, sizeof run / 4> words;
+#pragma unroll
+    for (int i = 0; i < (int)sizeof run / 4; i++) words.at[i] = run.words[i];
+    *(decltype(words) *)to = words;
+}
+
+// Both steps at once for an input that `copies_directly`. It is complete after a cv_copy_wait and a barrier.
+CV_DEVICE void copy_input(char *to, const void *x, int offset, int left) {
+    const int bytes = X_ACCESS::is_ragged && left < chunk_channels ? left * (int)sizeof(OPERAND) : 16;
+    cv_copy_async(to, (const OPERAND *)x + (left > 0 ? offset : 0), left > 0 ? bytes : 0);
+}
+
+CV_DEVICE input_chunk staged_chunk(const char *from) {
+    const cv_chunk chunk = *(const cv_chunk *)from;
+    return {{chunk.words[0], chunk.words[1], chunk.words[2], chunk.words[3]}};
+}
+
+CV_DEVICE unsigned tf32_high(unsigned bits) { return (bits + 0x1000U) & ~0x1fffU; }
+CV_DEVICE unsigned tf32_low(unsigned bits) { return cv_to_bits(cv_from_bits(bits) - cv_from_bits(tf32_high(bits))); }
+CV_DEVICE unsigned tf32_nearest(unsigned bits) { return cv_abs(cv_from_bits(bits)) < 0x1p127F ? bits + 0x1000U : bits; }
+
+CV_DEVICE void multiply_step(float (&sums)[4], const weight_step &weights, const input_chunk &x) {
+    // Matrix units cut their sums short instead of rounding them, so fp32 accuracy needs the long sum kept outside.
+    float part[4] = {};
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+        const cv_chunk &w = weights.halves[h];
+        const unsigned x0 = x.words[2 * h], x1 = x.words[2 * h + 1];
+        if constexpr (cv_same<OPERAND, cv_float16>) {
+            cv_multiply_halves(sums, w, x0, x1);
+        } else if constexpr (cv_same<OPERAND, cv_bfloat16>) {
+            cv_multiply_bfloats(sums, w, x0, x1);
+        } else if constexpr (!EXACT) {
+            cv_multiply_tf32(sums, w, tf32_nearest(x0), tf32_nearest(x1)); // the weights were rounded when packed
+        } else {
+            // A float is the sum of two tf32 numbers, and the product of the two small ones is below fp32's last digit.
+            cv_chunk high, low;
+#pragma unroll
+            for (int i = 0; i < 4; i++) high.words[i] = tf32_high(w.words[i]), low.words[i] = tf32_low(w.words[i]);
+            cv_multiply_tf32(part, low, tf32_high(x0), tf32_high(x1));
+            cv_multiply_tf32(part, high, tf32_low(x0), tf32_low(x1));
+            cv_multiply_tf32(part, high, tf32_high(x0), tf32_high(x1));
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        if (EXACT) sums[i] += part[i];
+}
+
+// Adds up the warps' sums, applies the bias and the epilogue, and stores. The warps that split a sum share out its
+// pieces, each of one row by PIECE_TILES tiles. pixel_at(row, column) names the warp's pixels.
+struct finisher {
+    static constexpr int count = 2 * PIECE_TILES, pieces = TILES / PIECE_TILES, all = ROWS * pieces,
+                         own = (all + WARPS_K - 1) / WARPS_K;
+    static constexpr int biases = WARPS_K == 1 ? pieces : own;
+    const cv_pointers &p;
+    const cv_stage &s;
+    const warp_role &role;
+    const int group, first_tile;
+    cv_vector<float, count> bias[biases];
+    epilogue<count> epilogues[own][2];
+
+    CV_DEVICE int piece_number(int i) const { return i * WARPS_K + role.sum; }
+    CV_DEVICE bool has(int i) const { return all % WARPS_K == 0 || piece_number(i) < all; }
+    CV_DEVICE int channel_of(int i) const {
+        return (first_tile + piece_number(i) % pieces * PIECE_TILES) * 16 + role.lane / 4 * count;
+    }
+    CV_DEVICE int left_of(int i) const {
+        return s.out_channels % (16 * TILES * WARPS_C) ? s.out_channels - channel_of(i) : count;
+    }
+
+    template <class Pixels>
+    CV_DEVICE cv_pixel pixel_of(Pixels pixel_at, int i, int half) const {
+        cv_pixel pixel = pixel_at(piece_number(i) / pieces, role.lane % 4 * 2 + half);
+        pixel.exists = pixel.exists && has(i);
+        return pixel;
+    }
+
+    CV_DEVICE void load_bias() {
+        const float *all_biases = (const float *)p.at[CV_AT_BIAS] + group * packed_tiles(s) * 16;
+#pragma unroll
+        for (int i = 0; i < biases; i++)
+            bias[i] = *(const cv_vector<float, count> *)(all_biases + (left_of(i) > 0 ? channel_of(i) : 0));
+    }
+
+    template <class Pixels>
+    CV_DEVICE void load_operands(Pixels pixel_at) {
+#pragma unroll
+        for (int i = 0; i < own; i++)
+#pragma unroll
+            for (int half = 0; half < 2; half++)
+                epilogues[i][half].load(p, s, pixel_of(pixel_at, i, half), group * s.out_channels + channel_of(i),
+                                        left_of(i));
+    }
+
+    // `exchange` is shared memory for all of the block's sums, if its warps split them.
+    template <class Pixels>
+    CV_DEVICE void finish(const float (&sums)[ROWS][TILES][4], char *exchange, Pixels pixel_at) {
+        typedef cv_vector<float, 4> quad;
+        quad *parts = (quad *)exchange + (role.pixels * WARPS_C + role.channels) * WARPS_K * all * 32 + role.lane;
+        if (WARPS_K > 1) {
+            static_assert(WARPS_K == 1 || PIECE_TILES == 1, "a split sum is finished tile by tile");
+#pragma unroll
+            for (int i = 0; i < all; i++) {
+                const float *four = sums[i / pieces][i % pieces];
+                parts[(role.sum * all + i) * 32] = {{four[0], four[1], four[2], four[3]}};
+            }
+            cv_sync_block();
+        }
+#pragma unroll
+        for (int i = 0; i < own; i++) {
+            if (!has(i)) continue;
+            float values[2][count];
+#pragma unroll
+            for (int e = 0; e < 2 * count; e++) values[e % 2][e / 2] = bias[i % biases].at[e / 2];
+#pragma unroll
+            for (int k = 0; k < WARPS_K; k++) {
+                const quad part = WARPS_K > 1 ? parts[(k * all + piece_number(i)) * 32] : quad{};
+#pragma unroll
+                for (int e = 0; e < 2 * count; e++)
+                    values[e % 2][e / 2] +=
+                        WARPS_K > 1 ? part.at[e % 4] : sums[i / pieces][i % pieces * PIECE_TILES + e / 4][e % 4];
+            }
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                const cv_pixel pixel = pixel_of(pixel_at, i, half);
+                epilogues[i][half].apply(values[half]);
+                if (pixel.exists)
+                    Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel, group * s.out_channels + channel_of(i)),
+                                    s.y.channel, left_of(i), values[half]);
+            }
+        }
+    }
+};

@@ -1,0 +1,114 @@
+// The solver for kernels/gpu/conv_pipelined.cu.
+#include "base/numbers.h"
+#include "solvers/gpu/tile.h"
+
+#include <math.h>
+
+enum { STEPS = CV_TILE_NUMBERS, BUFFERS };
+
+static const float cost_weights[CV_COST_TERMS] = {1.6F, 1.2F, 0.08F, 0.3F, 0.25F, 0.15F, 0.25F, 0.35F,
+                                                  0.1F, 0.3F, 0.15F, 0.3F, 0.3F,  0.0F,  0.2F,  0.1F};
+
+typedef struct pipelined_conv {
+    cv_tile_conv tile;
+    int64_t pixels, steps;
+    bool general;
+    cv_config_list *configs;
+} pipelined_conv;
+
+static bool describe(const cv_problem *problem, pipelined_conv *conv) {
+    *conv = (pipelined_conv){.general = problem->general};
+    if (!cv_tile_describe(problem, &conv->tile)) return false;
+    cv_stage_absorb_strides(&conv->tile.stage);
+    cv_stage_flatten(&conv->tile.stage);
+    const cv_stage *s = &conv->tile.stage.sizes;
+    int64_t pixel_chunks = conv->tile.pixel_channels * conv->tile.operand_bytes / 16,
+            chunks = pixel_chunks * s->taps_y * s->taps_x;
+    conv->pixels = (int64_t)s->images * s->out_height * s->out_width;
+    conv->steps = cv_divide_up(chunks, 4);
+    return (double)(chunks + 64) * (double)cv_larger(pixel_chunks, s->taps_x) <
+           0x1p32; // the kernel's dividers are exact
+}
+
+static cv_block_work count_work(const pipelined_conv *conv, const cv_tiling *t, int steps, int buffers) {
+    int warps = cv_tiling_warps(t), pixels = 8 * t->rows * t->warps_p, tiles = t->tiles * t->warps_c,
+        own_steps = steps / t->warps_k;
+    int buffer_bytes = steps * (tiles * 1024 + pixels * 64 + 64),
+        pixel_copies = (int)cv_divide_up((int64_t)pixels * steps, 8LL * warps);
+    double rounds = (double)cv_divide_up(conv->steps, steps), fetches = own_steps * (t->rows + 2 * t->tiles);
+    cv_block_work work = cv_tile_output_work(&conv->tile, t);
+    work.blocks = (double)(cv_divide_up(conv->pixels, pixels) * cv_divide_up(conv->tile.tiles, tiles) *
+                           conv->tile.stage.sizes.groups);
+    work.rounds = rounds;
+    work.shared_bytes = (int)cv_larger(cv_smaller(buffers, conv->general ? buffers : (int64_t)rounds) * buffer_bytes,
+                                       cv_tiling_exchange_bytes(t));
+    work.registers = 32 + 8 * conv->general + 4 * t->rows * t->tiles +
+                     (4 * t->rows + 8 * t->tiles) * (conv->tile.multiplies > 1 ? 2 : 1) + 3 * pixel_copies +
+                     (t->rows * t->tiles <= 16 ? cv_tile_epilogue_registers(&conv->tile, t) : 0);
+    work.chain = 2 * own_steps;
+    work.multiplies = work.chain * t->rows * t->tiles * conv->tile.multiplies;
+    work.instructions = (work.instructions + 20 * pixel_copies) / rounds + 24 + fetches +
+                        pixel_copies * (conv->tile.is_chunked ? 6 : 40) + 4.0 * tiles * steps / warps +
+                        (conv->tile.multiplies > 1 ? work.multiplies * 2 : 0);
+    work.shared_clocks = work.shared_clocks / rounds + 4 * warps * fetches + buffer_bytes / 96.0;
+    work.read_bytes = work.read_bytes / rounds + buffer_bytes;
+    work.written_bytes /= rounds, work.exchanges /= rounds;
+    return work;
+}
+
+static bool is_power_of_two(int number) { return !(number & (number - 1)); }
+
+static convoy_status offer(const pipelined_conv *conv, const cv_tiling *t, int steps, int buffers) {
+    cv_block_work work = count_work(conv, t, steps, buffers);
+    cv_config config = {.numbers = {t->rows, t->tiles, t->warps_p, t->warps_c, t->warps_k, steps, buffers}};
+    return cv_gpu_offer(conv->tile.target, &work, conv->tile.least_bytes, cost_weights, config, conv->configs);
+}
+
+static convoy_status offer_tiling(void *user, const cv_tiling *t) {
+    const pipelined_conv *conv = user;
+    int warps = cv_tiling_warps(t);
+    if (warps < 4 || warps > 8 || !is_power_of_two(t->warps_k) || t->rows < 2) return CONVOY_OK;
+    for (int steps = t->warps_k; steps <= 2 * t->warps_k && steps / 2 < conv->steps; steps *= 2) {
+        // A short sum is fetched whole before the first multiplication; a long one three or four rounds ahead.
+        int64_t rounds = cv_divide_up(conv->steps, steps);
+        CV_TRY(offer(conv, t, steps, (int)cv_smaller(rounds + 1, 3)));
+        if (rounds > 2) CV_TRY(offer(conv, t, steps, (int)cv_smaller(rounds + 1, 5)));
+    }
+    return CONVOY_OK;
+}
+
+// A general build is worth having only if every shape of a layer picks the same one, so the pixels play no part.
+static convoy_status offer_general(const pipelined_conv *conv) {
+    cv_tiling t = {.rows = 4, .tiles = conv->tile.tiles > 2 ? 2 : 1, .warps_p = 2, .warps_c = 2, .warps_k = 1};
+    return offer(conv, &t, 2, 3);
+}
+
+static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
+    pipelined_conv conv;
+    if (!describe(problem, &conv)) return CONVOY_OK;
+    conv.configs = configs;
+    int first = configs->count;
+    if (!conv.general) CV_TRY(cv_tile_enumerate(&conv.tile, (int)cv_divide_up(conv.pixels, 8), 8, offer_tiling, &conv));
+    return configs->count > first ? CONVOY_OK : offer_general(&conv);
+}
+
+static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    pipelined_conv conv;
+    describe(problem, &conv);
+    const cv_stage *s = &conv.tile.stage.sizes;
+    cv_tiling tiling = cv_tiling_of(config);
+    cv_block_work work = count_work(&conv, &tiling, config->numbers[STEPS], config->numbers[BUFFERS]);
+    cv_recipe_launch *launch;
+    CV_TRY(cv_gpu_add_launch(problem, recipe, "conv_pipelined", s, sizeof *s, sizeof(int), &launch));
+    launch->geometry =
+        (cv_geometry){.grid = {(int64_t)work.blocks / s->groups, s->groups}, .shared_bytes = work.shared_bytes};
+    cv_gpu_define(launch, "BLOCKS",
+                  cv_smaller(cv_gpu_occupancy(problem->target, work.threads, work.registers, work.shared_bytes), 4));
+    cv_gpu_define(launch, "STEPS", config->numbers[STEPS]);
+    cv_gpu_define(launch, "BUFFERS", config->numbers[BUFFERS]);
+    cv_stage_bind_input(&conv.tile.stage, cv_tile_input_period(&conv.tile), launch);
+    return cv_tile_bind(&conv.tile, &tiling, false, recipe, launch);
+}
+
+const cv_solver cv_solver_conv_pipelined = {
+    .name = "conv_pipelined", .for_gpu = true, .list_configs = list_configs, .write_recipe = write_recipe};

@@ -1,0 +1,92 @@
+// The solver for kernels/gpu/depthwise.cu.
+#include "base/numbers.h"
+#include "solvers/gpu/estimate.h"
+#include "solvers/gpu/stage.h"
+#include "solvers/work.h"
+
+enum { COUNT, ROWS, COLUMNS, THREADS };
+
+static const float cost_weights[CV_COST_TERMS] = {1.1F, 0.5F, 0,    0.2F, 0,    0.3F, 0.3F, 0.3F,
+                                                  0,    0,    0.3F, 0.2F, 0.3F, 0.2F, 0.1F, 0.2F};
+
+static bool describe(const cv_problem *problem, cv_staged_node *stage) {
+    const cv_node *node = cv_problem_node(problem, 0);
+    if (node->op.kind != CV_OP_CONV || !cv_stage_describe(problem->graph, node, stage) || !cv_stage_is_depthwise(stage))
+        return false;
+    const cv_stage *s = &stage->sizes;
+    return s->taps_y * s->taps_x <= 49 && cv_larger(s->dilation_y, s->dilation_x) <= 64 &&
+           cv_larger(s->stride_y, s->stride_x) <= 16;
+}
+
+// How many inputs along one axis `outputs` neighbouring windows read.
+static int count_inputs(int outputs, int taps, int stride, int dilation) {
+    return (int)cv_smaller((outputs - 1) * stride + (taps - 1) * dilation + 1, (int64_t)outputs * taps);
+}
+
+static cv_block_work count_work(const cv_staged_node *stage, const int *numbers) {
+    const cv_stage *s = &stage->sizes;
+    const cv_formula *formula = stage->node->op.formula;
+    int count = numbers[COUNT], outputs = numbers[ROWS] * numbers[COLUMNS], taps = s->taps_y * s->taps_x,
+        threads = numbers[THREADS];
+    int bytes = count * (int)convoy_dtype_size(cv_node_input(stage->graph, stage->node, CV_CONV_X)->tensor.dtype);
+    int loads = count_inputs(numbers[ROWS], s->taps_y, s->stride_y, s->dilation_y) *
+                count_inputs(numbers[COLUMNS], s->taps_x, s->stride_x, s->dilation_x);
+    int64_t items = s->images * cv_divide_up(s->out_height, numbers[ROWS]) *
+                    cv_divide_up(s->out_width, numbers[COLUMNS]) * cv_divide_up(s->groups, count);
+    return (cv_block_work){
+        .blocks = (double)cv_divide_up(items, threads),
+        .rounds = 1,
+        .threads = threads,
+        .registers = 20 + (taps + 1) * count + loads * bytes / 4 + (int)cv_smaller(outputs, 4) * count,
+        .weight_bytes = 4.0 * (taps + 1) * (double)cv_smaller(s->groups, (int64_t)threads * count),
+        .instructions =
+            40 + taps + loads * (3 + count) + outputs * (6 + count * (taps + (formula ? formula->count : 0))),
+        .shared_clocks = threads * ((loads + outputs) * (bytes + 4) + (taps + 1) * count * 4) / 128.0,
+        .read_bytes = (double)threads * loads * bytes / (s->groups < threads * count / 2 ? 2 : 1),
+        .written_bytes = (double)threads * outputs * bytes};
+}
+
+static convoy_status offer(const cv_problem *problem, const cv_staged_node *stage, cv_config config,
+                           cv_config_list *configs) {
+    cv_block_work work = count_work(stage, config.numbers);
+    return cv_gpu_offer(problem->target, &work, cv_problem_work(problem).bytes, cost_weights, config, configs);
+}
+
+static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
+    static const int patches[][2] = {{1, 1}, {2, 1}, {4, 1}, {7, 1}, {2, 2}, {4, 2}, {7, 2}, {4, 4}};
+    cv_staged_node stage;
+    if (!describe(problem, &stage)) return CONVOY_OK;
+    const cv_stage *s = &stage.sizes;
+    if (problem->general)
+        return offer(problem, &stage, (cv_config){.numbers = {s->taps_y * s->taps_x > 9 ? 2 : 4, 2, 1, 128}}, configs);
+    for (int count = 2; count <= 8; count *= 2)
+        for (int i = 0; i < CV_COUNT(patches); i++)
+            for (int threads = 64; threads <= 256 && patches[i][0] <= s->out_height && patches[i][1] <= s->out_width;
+                 threads *= 2)
+                CV_TRY(offer(problem, &stage, (cv_config){.numbers = {count, patches[i][0], patches[i][1], threads}},
+                             configs));
+    return CONVOY_OK;
+}
+
+static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    cv_staged_node stage;
+    describe(problem, &stage);
+    const int *numbers = config->numbers;
+    cv_block_work work = count_work(&stage, numbers);
+    cv_recipe_launch *launch;
+    CV_TRY(cv_gpu_add_launch(problem, recipe, "depthwise", &stage.sizes, sizeof stage.sizes, sizeof(int), &launch));
+    launch->geometry = (cv_geometry){.grid = {(int64_t)work.blocks}, .threads = work.threads};
+    cv_gpu_define(launch, "COUNT", numbers[COUNT]);
+    cv_gpu_define(launch, "ROWS", numbers[ROWS]);
+    cv_gpu_define(launch, "COLUMNS", numbers[COLUMNS]);
+    cv_gpu_define(launch, "THREADS", numbers[THREADS]);
+    cv_stage_define_window(&stage, "WINDOW", launch);
+    cv_stage_bind_input(&stage, 0, launch);
+    cv_stage_bind_output(&stage, 0, launch);
+    cv_stage_bind_formula(&stage, false, 0, launch);
+    return cv_stage_pack_depthwise(&stage, (int)cv_round_up(stage.sizes.groups, numbers[COUNT]), recipe,
+                                   &launch->arguments[CV_AT_WEIGHTS]);
+}
+
+const cv_solver cv_solver_depthwise = {
+    .name = "depthwise", .for_gpu = true, .list_configs = list_configs, .write_recipe = write_recipe};

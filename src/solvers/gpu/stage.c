@@ -1,0 +1,212 @@
+#include "solvers/gpu/stage.h"
+
+#include "base/numbers.h"
+
+// Kernels compute offsets somewhat past a tensor's edge before they discard them, so spans stay well below 2^31.
+static const int64_t largest_span = (int64_t)1 << 30;
+static const int64_t largest_window_number = 1 << 14;
+
+static bool describe_steps(const cv_value *value, const cv_window *window, cv_steps *steps) {
+    const cv_tensor *tensor = &value->tensor;
+    if (tensor->rank != 4 || !cv_dtype_is_float(tensor->dtype) || !cv_tensor_elements(tensor)) return false;
+    double span = 0;
+    for (int axis = 0; axis < 4; axis++) {
+        double step = (double)cv_tensor_step(tensor, axis);
+        int64_t margin = window && axis >= 2 ? window->pads_before[axis - 2] + window->pads_after[axis - 2] +
+                                                   64 * window->strides[axis - 2]
+                                             : 0;
+        span += (step < 0 ? -step : step) * (double)(tensor->dims[axis] + margin);
+    }
+    if (span > (double)largest_span || cv_tensor_elements(tensor) > largest_span) return false;
+    *steps = (cv_steps){(int)cv_tensor_step(tensor, 0), (int)cv_tensor_step(tensor, 2), (int)cv_tensor_step(tensor, 3),
+                        (int)cv_tensor_step(tensor, 1)};
+    return true;
+}
+
+static bool describe_window(const cv_window *window, cv_stage *s) {
+    for (int axis = 0; axis < 2; axis++)
+        if (cv_larger(cv_larger(window->taps[axis], window->strides[axis]),
+                      cv_larger(window->dilations[axis], window->pads_before[axis])) > largest_window_number ||
+            window->pads_before[axis] < 0)
+            return false;
+    s->taps_y = (int)window->taps[0], s->taps_x = (int)window->taps[1];
+    s->stride_y = (int)window->strides[0], s->stride_x = (int)window->strides[1];
+    s->dilation_y = (int)window->dilations[0], s->dilation_x = (int)window->dilations[1];
+    s->pad_y = (int)window->pads_before[0], s->pad_x = (int)window->pads_before[1];
+    return true;
+}
+
+// The node's window, or null if it is not of a kind that a stage computes.
+static const cv_window *choose_window(cv_staged_node *stage) {
+    static const cv_window one_pixel = {.taps = {1, 1}, .strides = {1, 1}, .dilations = {1, 1}};
+    const cv_node *node = stage->node;
+    const cv_op *op = &node->op;
+    stage->window = CV_WINDOW_MEAN, stage->first_operand = 1;
+    if (op->kind == CV_OP_POINTWISE)
+        return node->input_count && cv_dtype_is_float(op->formula->terms[op->formula->count - 1].dtype) ? &one_pixel
+                                                                                                        : NULL;
+    if (op->kind == CV_OP_POOL && op->pool.kind == CV_MAXIMUM) {
+        stage->window = CV_WINDOW_MAXIMUM;
+        return node->output_count == 1 ? &op->pool.window : NULL;
+    }
+    if (op->kind == CV_OP_POOL) {
+        const cv_window *window = &op->pool.window;
+        bool is_padded =
+            window->pads_before[0] || window->pads_before[1] || window->pads_after[0] || window->pads_after[1];
+        return !op->pool.round_up && (op->pool.count_padding || !is_padded) ? window : NULL;
+    }
+    if (op->kind != CV_OP_CONV || op->conv.transposed) return NULL;
+    const cv_value *weights = cv_node_input(stage->graph, node, CV_CONV_WEIGHTS),
+                   *bias = cv_node_input(stage->graph, node, CV_CONV_BIAS);
+    stage->window = CV_WINDOW_WEIGHTED, stage->first_operand = CV_CONV_OPERANDS;
+    return weights->constant && (!bias || bias->constant) ? &op->conv.window : NULL;
+}
+
+bool cv_stage_describe(const cv_graph *graph, const cv_node *node, cv_staged_node *stage) {
+    *stage = (cv_staged_node){.graph = graph, .node = node};
+    const cv_window *window = choose_window(stage);
+    if (!window) return false;
+    cv_stage *s = &stage->sizes;
+    const cv_value *x = cv_node_input(graph, node, 0), *y = cv_node_output(graph, node, 0);
+    if (!describe_steps(y, NULL, &s->y) || !describe_window(window, s) || !describe_steps(x, window, &s->x))
+        return false;
+    for (int i = stage->first_operand; i < node->input_count; i++)
+        if (!describe_steps(cv_node_input(graph, node, i), NULL, &s->operands[i - stage->first_operand])) return false;
+    const int64_t *out = y->tensor.dims, *in = node->op.kind == CV_OP_POINTWISE ? out : x->tensor.dims;
+    s->images = (int)out[0], s->out_height = (int)out[2], s->out_width = (int)out[3];
+    s->height = (int)in[2], s->width = (int)in[3];
+    s->groups = (int)(node->op.kind == CV_OP_CONV ? node->op.conv.groups : out[1]);
+    s->channels = (int)in[1] / s->groups, s->out_channels = (int)out[1] / s->groups;
+    return true;
+}
+
+enum { STEP_SETS = 2 + CV_STAGE_OPERANDS };
+
+static cv_steps *step_set(cv_stage *s, int i) { return i == 0 ? &s->x : i == 1 ? &s->y : &s->operands[i - 2]; }
+
+static void swap(int *a, int *b) {
+    int first = *a;
+    *a = *b, *b = first;
+}
+
+void cv_stage_swap_axes(cv_staged_node *stage) {
+    cv_stage *s = &stage->sizes;
+    swap(&s->height, &s->width), swap(&s->out_height, &s->out_width), swap(&s->taps_y, &s->taps_x);
+    swap(&s->stride_y, &s->stride_x), swap(&s->dilation_y, &s->dilation_x), swap(&s->pad_y, &s->pad_x);
+    for (int i = 0; i < STEP_SETS; i++) swap(&step_set(s, i)->row, &step_set(s, i)->column);
+    stage->swapped = !stage->swapped;
+}
+
+void cv_stage_absorb_strides(cv_staged_node *stage) {
+    for (int axis = 0; axis < 2; axis++) {
+        cv_stage *s = &stage->sizes;
+        if (s->taps_y == 1 && s->pad_y == 0) {
+            s->height = (int)cv_divide_up(s->height, s->stride_y);
+            s->x.row *= s->stride_y, s->stride_y = 1;
+        }
+        cv_stage_swap_axes(stage);
+    }
+}
+
+bool cv_stage_flatten(cv_staged_node *stage) {
+    cv_stage s = stage->sizes;
+    if (s.taps_y * s.taps_x * s.stride_y * s.stride_x != 1 || s.pad_y || s.pad_x || s.height != s.out_height ||
+        s.width != s.out_width)
+        return false;
+    for (int i = 0; i < STEP_SETS; i++) {
+        cv_steps *steps = step_set(&s, i);
+        int64_t step = s.width > 1 ? steps->column : s.height > 1 ? steps->row : steps->image;
+        if ((s.height > 1 && steps->row != step * s.width) ||
+            (s.images > 1 && steps->image != step * s.width * s.height))
+            return false;
+        *steps = (cv_steps){.column = (int)step, .channel = steps->channel};
+    }
+    s.width = s.out_width = s.images * s.height * s.width;
+    s.images = s.height = s.out_height = 1;
+    stage->sizes = s;
+    return true;
+}
+
+void cv_stage_fold(cv_staged_node *stage) {
+    cv_stage *s = &stage->sizes;
+    s->folded_pixels = s->width;
+    s->height = s->out_height = (int)cv_divide_up(s->width, 8);
+    s->width = s->out_width = 8;
+    for (int i = 0; i < STEP_SETS; i++) step_set(s, i)->row = s->height > 1 ? 8 * step_set(s, i)->column : 0;
+}
+
+int cv_stage_alignment(const cv_graph *graph, const cv_value *value, int period) {
+    const cv_tensor *tensor = &value->tensor;
+    if (cv_tensor_step(tensor, 1) != 1) return 1;
+    int64_t bits = 16 / (int64_t)convoy_dtype_size(tensor->dtype) | value->offset | period;
+    for (int axis = 0; axis < 4; axis++) bits |= axis == 1 ? 0 : cv_tensor_step(tensor, axis);
+    cv_storage_kind kind = graph->storages.items[value->storage].kind;
+    if (kind == CV_STORAGE_INPUT || kind == CV_STORAGE_OUTPUT)
+        bits |= tensor->dims[1]; // nothing may be read past these
+    return (int)(bits & -bits);
+}
+
+static void print_access(const cv_graph *graph, const cv_value *value, int period, cv_text *text) {
+    int aligned = cv_stage_alignment(graph, value, period);
+    cv_text_append(text, "cv_access<cv_%s, %d, %d>", convoy_dtype_name(value->tensor.dtype), aligned,
+                   value->tensor.dims[1] % aligned != 0);
+}
+
+static void bind_tensor(const cv_graph *graph, const char *name, int value, int period, cv_recipe_launch *launch) {
+    cv_text_append(&launch->defines, "#define %s ", name);
+    print_access(graph, &graph->values.items[value], period, &launch->defines);
+    cv_text_append(&launch->defines, "\n");
+}
+
+void cv_stage_bind_input(const cv_staged_node *stage, int period, cv_recipe_launch *launch) {
+    bind_tensor(stage->graph, "X_ACCESS", stage->node->inputs[0], period, launch);
+    launch->arguments[CV_AT_X] = cv_reads(stage->node->inputs[0]);
+}
+
+void cv_stage_bind_output(const cv_staged_node *stage, int period, cv_recipe_launch *launch) {
+    bind_tensor(stage->graph, "Y_ACCESS", stage->node->outputs[0], period, launch);
+    launch->arguments[CV_AT_Y] = cv_writes(cv_reads(stage->node->outputs[0]));
+}
+
+void cv_stage_bind_formula(const cv_staged_node *stage, bool is_source, int period, cv_recipe_launch *launch) {
+    const cv_node *node = stage->node;
+    cv_argument *arguments = &launch->arguments[is_source ? CV_AT_SOURCE_OPERANDS : CV_AT_OPERANDS];
+    cv_text_append(&launch->defines, "#define %s(X)", is_source ? "SOURCE_OPERANDS" : "OPERANDS");
+    for (int i = 0; stage->first_operand + i < node->input_count; i++) {
+        arguments[i] = cv_reads(node->inputs[stage->first_operand + i]);
+        cv_text_append(&launch->defines, " X(%d, ", i + 1);
+        print_access(stage->graph, cv_node_input(stage->graph, node, stage->first_operand + i), period,
+                     &launch->defines);
+        cv_text_append(&launch->defines, ")");
+    }
+    cv_text_append(&launch->defines, "\n");
+    cv_gpu_define_formula(launch, is_source ? "SOURCE_FORMULA" : "FORMULA", node->op.formula);
+}
+
+void cv_stage_define_window(const cv_staged_node *stage, const char *name, cv_recipe_launch *launch) {
+    const cv_stage *s = &stage->sizes;
+    cv_text_append(&launch->defines, "#define %s cv_window<%d, %d, %d, %d, %d, %d, %d>\n", name, stage->window,
+                   s->taps_y, s->taps_x, s->stride_y, s->stride_x, s->dilation_y, s->dilation_x);
+}
+
+static void fill_depthwise(const cv_value *const *sources, const int64_t *numbers, void *packed) {
+    const cv_value *weights = sources[0], *bias = sources[1];
+    int64_t row = numbers[0], taps = weights->tensor.dims[2] * weights->tensor.dims[3];
+    for (int64_t channel = 0; channel < weights->tensor.dims[0]; channel++) {
+        float *to = (float *)packed + channel;
+        for (int64_t tap = 0; tap < taps; tap++)
+            to[tap * row] = cv_load_float(weights->constant, weights->tensor.dtype, channel * taps + tap);
+        if (bias) to[taps * row] = cv_load_float(bias->constant, bias->tensor.dtype, channel);
+    }
+}
+
+convoy_status cv_stage_pack_depthwise(const cv_staged_node *stage, int row_channels, cv_recipe *recipe,
+                                      cv_argument *argument) {
+    const int *inputs = stage->node->inputs;
+    cv_packing packing = {.fill = fill_depthwise,
+                          .bytes = ((int64_t)stage->sizes.taps_y * stage->sizes.taps_x + 1) * row_channels * 4,
+                          .source_count = 2,
+                          .sources = {inputs[CV_CONV_WEIGHTS], inputs[CV_CONV_BIAS]},
+                          .numbers = {row_channels}};
+    return cv_recipe_add_packing(recipe, &packing, argument);
+}

@@ -1,0 +1,60 @@
+// What the tensor-core convolution solvers share: the host side of kernels/gpu/tile.h.
+#pragma once
+
+#include "solvers/gpu/estimate.h"
+#include "solvers/gpu/stage.h"
+
+// The first numbers of these solvers' configurations.
+enum { CV_TILE_ROWS, CV_TILE_TILES, CV_TILE_WARPS_P, CV_TILE_WARPS_C, CV_TILE_WARPS_K, CV_TILE_NUMBERS };
+
+typedef struct cv_tiling {
+    int rows, tiles, warps_p, warps_c, warps_k;
+} cv_tiling;
+
+static inline cv_tiling cv_tiling_of(const cv_config *config) {
+    const int *n = config->numbers;
+    return (cv_tiling){n[CV_TILE_ROWS], n[CV_TILE_TILES], n[CV_TILE_WARPS_P], n[CV_TILE_WARPS_C], n[CV_TILE_WARPS_K]};
+}
+
+static inline int cv_tiling_warps(const cv_tiling *t) { return t->warps_p * t->warps_c * t->warps_k; }
+
+// The shared memory through which warps add up a split sum.
+static inline int cv_tiling_exchange_bytes(const cv_tiling *t) {
+    return t->warps_k > 1 ? cv_tiling_warps(t) * t->rows * t->tiles * 512 : 0;
+}
+
+typedef struct cv_tile_conv {
+    cv_staged_node stage;
+    const cv_target *target;
+    convoy_dtype operand;
+    int operand_bytes;
+    int multiplies;     // matrix instructions for each product: 3 when tf32 ones must add up to fp32 accuracy
+    int pixel_channels; // the channels of one tap in the packed weights, padded with zeros
+    int tiles;          // of 16 output channels, in one group
+    bool is_chunked;    // the input is of the operand type, and its chunks are aligned
+    double least_bytes;
+} cv_tile_conv;
+
+// Takes the problem's last node, if it is a convolution that the tile layer computes.
+bool cv_tile_describe(const cv_problem *problem, cv_tile_conv *conv);
+
+typedef convoy_status cv_tiling_visitor(void *user, const cv_tiling *tiling);
+
+// Visits the tilings that cover `rows` rows and the output channels with no warp to spare.
+convoy_status cv_tile_enumerate(const cv_tile_conv *conv, int rows, int most_warps_k, cv_tiling_visitor *visit,
+                                void *user);
+
+// The registers that a thread needs for its bias and its epilogue's operands.
+int cv_tile_epilogue_registers(const cv_tile_conv *conv, const cv_tiling *tiling);
+
+// What it costs a block to turn its sums into outputs once.
+cv_block_work cv_tile_output_work(const cv_tile_conv *conv, const cv_tiling *tiling);
+
+// Sets everything but the input. With `by_rows`, each filter row is packed as its own run of steps.
+convoy_status cv_tile_bind(const cv_tile_conv *conv, const cv_tiling *tiling, bool by_rows, cv_recipe *recipe,
+                           cv_recipe_launch *launch);
+
+// The channels at whose multiples runs of the input start.
+static inline int cv_tile_input_period(const cv_tile_conv *conv) {
+    return conv->stage.sizes.groups > 1 ? conv->stage.sizes.channels : 0;
+}

@@ -1,0 +1,82 @@
+#include "tune/candidates.h"
+
+#include <math.h>
+
+// How far an estimate may be wrong. Larger values try more, and stranger, configurations.
+static const double hopeless_ratio = 3;
+static const double doubt = 0.15; // of the logarithm, for a configuration unlike any that was tried
+enum { MOST_FOR_ONE_SOLVER = 400 };
+
+convoy_status cv_candidates_gather(const cv_config_list *configs, cv_candidates *candidates) {
+    int taken[CV_MAX_SOLVERS] = {0};
+    for (int i = 0;
+         i < configs->count && configs->items[i].microseconds <= hopeless_ratio * configs->items[0].microseconds; i++)
+        if (taken[configs->items[i].solver]++ < MOST_FOR_ONE_SOLVER)
+            CV_TRY(CV_APPEND(candidates, (cv_candidate){.config = &configs->items[i]}));
+    return CONVOY_OK;
+}
+
+// 1 for the same configuration, and about 0.75 for one in which a number is doubled.
+static float likeness(const cv_config *a, const cv_config *b) {
+    float distance = 0;
+    for (int i = 0; i < CV_CONFIG_NUMBERS; i++) {
+        float x = fabsf((float)a->numbers[i]), y = fabsf((float)b->numbers[i]), apart = (x - y) / (x + y + 0.5F);
+        distance += apart * apart;
+    }
+    return expf(-3 * distance);
+}
+
+cv_candidate *cv_candidates_pick(cv_candidates *candidates) {
+    const cv_candidate *best = cv_candidates_ranked(candidates, 0);
+    // An untried solver is taken to be as far off as the best candidate's was.
+    double usual = best ? log(best->microseconds / best->config->microseconds) : 0;
+    double lowest = best ? log(best->microseconds) + doubt : INFINITY;
+    cv_candidate *pick = NULL;
+    for (int i = 0; i < candidates->count; i++) {
+        cv_candidate *c = &candidates->items[i];
+        if (c->state != CV_CANDIDATE_UNTRIED) continue;
+        double hope = log(c->config->microseconds) + (c->weights > 0 ? c->corrections / c->weights : usual) -
+                      doubt * (c->nearest > 0 ? 1 - c->nearest : 2);
+        if (hope < lowest) lowest = hope, pick = c;
+    }
+    if (!pick) return NULL;
+    pick->state = CV_CANDIDATE_PICKED;
+    for (int i = 0; i < candidates->count; i++) {
+        cv_candidate *c = &candidates->items[i];
+        if (c->config->solver == pick->config->solver)
+            c->nearest = fmaxf(c->nearest, likeness(c->config, pick->config));
+    }
+    return pick;
+}
+
+void cv_candidates_record(cv_candidates *candidates, cv_candidate *timed, double microseconds) {
+    timed->state = CV_CANDIDATE_TIMED;
+    timed->microseconds = fmax(microseconds, 1e-3);
+    float correction = (float)log(timed->microseconds / timed->config->microseconds);
+    for (int i = 0; i < candidates->count; i++) {
+        cv_candidate *c = &candidates->items[i];
+        if (c->config->solver != timed->config->solver || c->state != CV_CANDIDATE_UNTRIED) continue;
+        float alike = likeness(c->config, timed->config), weight = alike * alike + 0.02F;
+        c->weights += weight, c->corrections += weight * correction;
+    }
+}
+
+static bool is_before(const cv_candidate *a, const cv_candidate *b) {
+    return a->microseconds < b->microseconds || (a->microseconds == b->microseconds && a < b);
+}
+
+const cv_candidate *cv_candidates_ranked(const cv_candidates *candidates, int rank) {
+    const cv_candidate *found = NULL;
+    for (; rank >= 0; rank--) {
+        const cv_candidate *quicker = found;
+        found = NULL;
+        for (int i = 0; i < candidates->count; i++) {
+            const cv_candidate *c = &candidates->items[i];
+            if (c->state == CV_CANDIDATE_TIMED && (!quicker || is_before(quicker, c)) &&
+                (!found || is_before(c, found)))
+                found = c;
+        }
+        if (!found) break;
+    }
+    return found;
+}

@@ -1,0 +1,8 @@
+// Times configurations within the network. One run tries a candidate in every layer at once, since the launches' clocks
+// tell each layer's time apart, and each meets the caches and the neighbours that it will really have.
+#pragma once
+
+#include "tune/sites.h"
+
+// Sets the choice and the time of every kind that is not settled.
+convoy_status cv_search_kernels(cv_sites *sites, const cv_tune_options *options);
