@@ -1,0 +1,1 @@
+"""Times Convoy against its peers. Run `python3 -m bench --help`."""

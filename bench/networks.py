@@ -4,6 +4,7 @@ Default random weights collapse to an output that ignores the input, and so chec
 that, but alone it makes a deep network chaotic, so that no fp16 run could agree with fp32. Hence the gains below.
 """
 
+import functools
 import io
 import operator
 import warnings
@@ -65,6 +66,7 @@ def branch_norms(network: nn.Module) -> list[nn.BatchNorm2d]:
     return list(filter(None, firsts))
 
 
+@functools.cache
 @torch.no_grad()
 def build(name: str) -> nn.Module:
     torch.manual_seed(0)
