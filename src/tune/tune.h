@@ -7,7 +7,6 @@ typedef struct cv_tune_options {
     const cv_target *target;
     cv_device *device; // may be null when the effort is CONVOY_TUNE_OFF
     convoy_tune effort;
-    bool general; // as in cv_problem
     cv_progress progress;
     bool general; // with CONVOY_TUNE_OFF: as in cv_problem, and with choices that other shapes are likely to repeat
 } cv_tune_options;
