@@ -1,72 +1,11 @@
 // The general tensor-core convolution: an implicit matrix product, whose weights and inputs both flow through BUFFERS
-// shared-memory buffers of STEPS steps each. The sum runs over the chunks of all taps as one list, so that any channel
-// count wastes less than one chunk a tap.
+// shared-memory buffers of STEPS steps each.
 #include "gpu/tile.h"
 
 constexpr int block_pixels = 8 * ROWS * WARPS_P, block_tiles = TILES * WARPS_C;
 // Each step has a plane of 64 bytes a pixel. The gap puts two steps of one pixel into different banks.
 constexpr int plane_bytes = block_pixels * 64 + 64;
 constexpr int weight_bytes = block_tiles * STEPS * 1024, buffer_bytes = weight_bytes + STEPS * plane_bytes;
-
-// Divides by multiplying, which is exact while the number times the divisor is below 2^32.
-struct divider {
-    unsigned long long factor;
-    CV_DEVICE explicit divider(unsigned divisor) : factor(0xffffffffU / divisor + 1ULL) {}
-    CV_DEVICE int operator()(unsigned number) const { return (int)(number * factor >> 32); }
-};
-
-static CV_DEVICE cv_pixel output_pixel(const cv_stage &s, unsigned number) {
-    const bool exists = number < (unsigned)(s.images * s.out_height * s.out_width);
-    if (s.images * s.out_height == 1) return {0, 0, (int)number, exists};
-    const unsigned row = number / s.out_width;
-    return {(int)(row / s.out_height), (int)(row % s.out_height), (int)(number % s.out_width), exists};
-}
-
-// One thread's share of the inputs: the same chunk of several pixels.
-struct input_copy {
-    static constexpr int at_once = threads / (4 * STEPS), items = (block_pixels + at_once - 1) / at_once;
-    const cv_stage &s;
-    const int pixel_chunks;
-    const divider by_pixel_chunks, by_taps_x;
-    int origins[items], tops[items], lefts[items];
-
-    CV_DEVICE input_copy(const cv_stage &stage, int first_pixel, int group)
-        : s(stage), pixel_chunks((s.channels + chunk_channels - 1) / chunk_channels), by_pixel_chunks(pixel_chunks),
-          by_taps_x(s.taps_x) {
-#pragma unroll
-        for (int i = 0; i < items; i++) {
-            const int number = first_pixel + i * at_once + cv_thread() / (4 * STEPS),
-                      last = s.images * s.out_height * s.out_width - 1;
-            const cv_pixel out = output_pixel(s, number < last ? number : last);
-            tops[i] = out.y * s.stride_y - s.pad_y, lefts[i] = out.x * s.stride_x - s.pad_x;
-            origins[i] = cv_offset(s.x, {out.image, tops[i], lefts[i]}, group * s.channels);
-            cv_pin(origins[i]);
-        }
-    }
-
-    CV_DEVICE void start(const void *x, int round, char *planes) const {
-        const unsigned own = (unsigned)cv_thread() % (4 * STEPS), pixel = (unsigned)cv_thread() / (4 * STEPS);
-        const int chunk = round * 4 * STEPS + (int)own, tap = by_pixel_chunks(chunk),
-                  channel = (chunk - tap * pixel_chunks) * chunk_channels;
-        const int tap_y = by_taps_x(tap), down = tap_y * s.dilation_y, across = (tap - tap_y * s.taps_x) * s.dilation_x;
-        const int offset = cv_offset(s.x, {0, down, across}, channel),
-                  left = tap_y < s.taps_y ? s.channels - channel : 0;
-        const bool is_padded = s.pad_y || s.pad_x ||
-                               (s.out_height - 1) * s.stride_y + (s.taps_y - 1) * s.dilation_y >= s.height ||
-                               (s.out_width - 1) * s.stride_x + (s.taps_x - 1) * s.dilation_x >= s.width;
-        char *to = planes + own / 4 * plane_bytes + pixel * 64 + own % 4 * 16;
-#pragma unroll
-        for (int i = 0; i < items; i++) {
-            if (block_pixels % at_once && i * at_once + pixel >= block_pixels) break;
-            const bool inside = !is_padded || ((unsigned)(tops[i] + down) < (unsigned)s.height &&
-                                               (unsigned)(lefts[i] + across) < (unsigned)s.width);
-            if constexpr (copies_directly)
-                copy_input(to + i * at_once * 64, x, origins[i] + offset, inside ? left : 0);
-            else
-                put_input(to + i * at_once * 64, load_input<chunk_channels>(s, x, origins[i] + offset, left, inside));
-        }
-    }
-};
 
 CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage sizes) {
     const cv_stage s = CV_SIZES_OR(sizes);
@@ -76,7 +15,16 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
     const int block_tile = (int)(cv_block(0) % channel_blocks) * block_tiles,
               first_pixel = (int)(cv_block(0) / channel_blocks) * block_pixels;
     const int group = s.groups > 1 ? cv_block(1) : 0;
-    const input_copy inputs(s, first_pixel, group);
+    constexpr int spacing = threads / (4 * STEPS), items = (block_pixels + spacing - 1) / spacing;
+    const int own_chunk = (int)((unsigned)cv_thread() % (4 * STEPS)),
+              own_pixel = (int)((unsigned)cv_thread() / (4 * STEPS));
+    window_rows<items, spacing> inputs(s);
+    inputs.move_to(first_pixel + own_pixel, group);
+    auto start_inputs = [&](int round, char *buffer) {
+        inputs.copy(p.at[CV_AT_X], round * 4 * STEPS + own_chunk,
+                    buffer + weight_bytes + own_chunk / 4 * plane_bytes + own_pixel * 64 + own_chunk % 4 * 16,
+                    spacing * 64, items - (block_pixels % spacing && own_pixel >= block_pixels % spacing));
+    };
     const int steps = (s.taps_y * s.taps_x * inputs.pixel_chunks + 3) / 4, rounds = (steps + STEPS - 1) / STEPS;
 
     // Packed as [group][tile][step][half][lane].
@@ -99,7 +47,7 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
     cv_follow(p);
 #pragma unroll
     for (int round = 0; round < BUFFERS - 1; round++) {
-        if (round < rounds) inputs.start(p.at[CV_AT_X], round, cv_shared() + round * buffer_bytes + weight_bytes);
+        if (round < rounds) start_inputs(round, cv_shared() + round * buffer_bytes);
         cv_copy_commit();
     }
 
@@ -131,8 +79,7 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
             if (j == 0) { // the copies are started while the first fragments are on their way
                 char *freed = cv_shared() + ((buffer ? buffer : BUFFERS) - 1) * buffer_bytes;
                 if (round + BUFFERS - 1 < rounds)
-                    start_weights(round + BUFFERS - 1, freed),
-                        inputs.start(p.at[CV_AT_X], round + BUFFERS - 1, freed + weight_bytes);
+                    start_weights(round + BUFFERS - 1, freed), start_inputs(round + BUFFERS - 1, freed);
                 cv_copy_commit();
             }
 #pragma unroll

@@ -14,7 +14,7 @@ CV_DEVICE void cv_sync_warp() { __syncwarp(); }
 
 // The launch's dynamic shared memory, which is the only kind that kernels use.
 CV_DEVICE char *cv_shared() {
-    extern __shared__ __align__(128) char cv_shared_bytes[];
+    extern __shared__ __align__(1024) char cv_shared_bytes[];
     return cv_shared_bytes;
 }
 

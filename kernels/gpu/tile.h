@@ -6,14 +6,11 @@
 // memory. The packed weights are ordered to match, and so that a lane ends with 2 PIECE_TILES neighbouring channels.
 #pragma once
 
-#include "gpu/channels.h"
+#include "gpu/conv_input.h"
 
 CV_DECLARE_FORMULA(epilogue, OPERANDS, FORMULA, CV_AT_OPERANDS);
 
 constexpr int threads = 32 * WARPS_P * WARPS_C * WARPS_K;
-constexpr int chunk_channels = 16 / sizeof(OPERAND);
-constexpr bool copies_directly = X_ACCESS::is_chunked && cv_same<X_ACCESS::type, OPERAND>;
-typedef cv_run<OPERAND, chunk_channels> input_chunk;
 
 // One tile's weights for one step.
 struct weight_step {
@@ -33,31 +30,6 @@ struct warp_role {
 // The number of tiles that one group's packed weights and bias hold.
 CV_DEVICE int packed_tiles(const cv_stage &s) {
     return (s.out_channels + 16 * PIECE_TILES - 1) / (16 * PIECE_TILES) * PIECE_TILES;
-}
-
-// Loads `count` channels as operands, with zeros for those that do not exist.
-template <int count>
-CV_DEVICE cv_run<OPERAND, count> load_input(const cv_stage &s, const void *x, int offset, int left, bool wanted) {
-    auto run = X_ACCESS::load<count>(x, offset, s.x.channel, left, wanted);
-    if (X_ACCESS::is_ragged) run.keep(left);
-    if constexpr (cv_same<X_ACCESS::type, OPERAND>)
-        return run;
-    else
-        return cv_run<OPERAND, count>::of(run);
-}
-
-template <int count>
-CV_DEVICE void put_input(char *to, const cv_run<OPERAND, count> &run) {
-    cv_vector<unsigned, sizeof run / 4> words;
-#pragma unroll
-    for (int i = 0; i < (int)sizeof run / 4; i++) words.at[i] = run.words[i];
-    *(decltype(words) *)to = words;
-}
-
-// Both steps at once for an input that `copies_directly`. It is complete after a cv_copy_wait and a barrier.
-CV_DEVICE void copy_input(char *to, const void *x, int offset, int left) {
-    const int bytes = X_ACCESS::is_ragged && left < chunk_channels ? left * (int)sizeof(OPERAND) : 16;
-    cv_copy_async(to, (const OPERAND *)x + (left > 0 ? offset : 0), left > 0 ? bytes : 0);
 }
 
 CV_DEVICE input_chunk staged_chunk(const char *from) {

@@ -32,6 +32,7 @@ void cv_target_set_architecture(cv_target *target, int number) {
     target->is_gpu = true;
     target->has_matrix_units = number >= 80;
     target->has_dependent_launch = number >= 90;
+    target->has_warpgroups = number == 90;
 }
 
 convoy_status cv_target_for_architecture(const char *architecture, cv_target *target) {

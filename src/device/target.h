@@ -17,6 +17,7 @@ typedef struct cv_target {
     int shared_bytes_per_block, shared_bytes_per_processor;
     bool has_matrix_units;     // the multiplies and copies of kernels/gpu/intrinsics.h, in fp16, bf16 and tf32
     bool has_dependent_launch; // a kernel may start while the one before it still runs
+    bool has_warpgroups;       // the intrinsics of kernels/gpu/warpgroup_intrinsics.h
 } cv_target;
 
 // A typical card of an architecture such as "sm_86".

@@ -17,6 +17,7 @@
 #define GPU_MATRIX_SOLVERS(X) \
     X(conv_resident) \
     X(conv_pipelined) \
+    X(conv_warpgroup) \
     X(depthwise) \
     /* matrix */
 // clang-format on

@@ -16,10 +16,8 @@ typedef struct remembered {
 } remembered;
 
 static cv_hash hash_setting(const cv_tune_options *options) {
-    const cv_target *target = options->target;
     const cv_hash identities[] = {cv_device_identity(options->device), cv_kernels_identity()};
-    const int limits[] = {target->processors, (int)target->instruction_set, target->shared_bytes_per_block,
-                          target->has_matrix_units, target->has_dependent_launch};
+    const int limits[] = {options->target->processors, (int)options->target->instruction_set};
     return cv_hash_bytes(cv_hash_bytes(cv_hash_string((cv_hash){0}, CONVOY_VERSION), identities, sizeof identities),
                          limits, sizeof limits);
 }

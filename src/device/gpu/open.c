@@ -46,6 +46,7 @@ static convoy_status limit_target(cv_target *target) {
         return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "CONVOY_GPU_LIMIT: %s", convoy_last_error());
     target->has_matrix_units &= limit.has_matrix_units;
     target->has_dependent_launch &= limit.has_dependent_launch;
+    target->has_warpgroups &= limit.has_warpgroups;
     target->shared_bytes_per_block = (int)cv_smaller(target->shared_bytes_per_block, limit.shared_bytes_per_block);
     target->shared_bytes_per_processor =
         (int)cv_smaller(target->shared_bytes_per_processor, limit.shared_bytes_per_processor);
@@ -60,7 +61,8 @@ static cv_hash identify(const cv_gpu *gpu, int driver_version) {
                                target->shared_bytes_per_block,
                                target->shared_bytes_per_processor,
                                target->has_matrix_units,
-                               target->has_dependent_launch};
+                               target->has_dependent_launch,
+                               target->has_warpgroups};
     return cv_hash_bytes(cv_hash_string(gpu->compiler.identity, gpu->device.description), numbers, sizeof numbers);
 }
 

@@ -18,16 +18,12 @@ typedef struct pipelined_conv {
 
 static bool describe(const cv_problem *problem, pipelined_conv *conv) {
     *conv = (pipelined_conv){.general = problem->general};
-    if (!cv_tile_describe(problem, &conv->tile)) return false;
-    cv_stage_absorb_strides(&conv->tile.stage);
-    cv_stage_flatten(&conv->tile.stage);
+    if (!cv_tile_describe(problem, &conv->tile) || !cv_tile_view_as_matrix(&conv->tile)) return false;
     const cv_stage *s = &conv->tile.stage.sizes;
-    int64_t pixel_chunks = conv->tile.pixel_channels * conv->tile.operand_bytes / 16,
-            chunks = pixel_chunks * s->taps_y * s->taps_x;
     conv->pixels = (int64_t)s->images * s->out_height * s->out_width;
-    conv->steps = cv_divide_up(chunks, 4);
-    return (double)(chunks + 64) * (double)cv_larger(pixel_chunks, s->taps_x) <
-           0x1p32; // the kernel's dividers are exact
+    conv->steps =
+        cv_divide_up((int64_t)conv->tile.pixel_channels * conv->tile.operand_bytes * s->taps_y * s->taps_x, 64);
+    return true;
 }
 
 static cv_block_work count_work(const pipelined_conv *conv, const cv_tiling *t, int steps, int buffers) {
@@ -43,7 +39,7 @@ static cv_block_work count_work(const pipelined_conv *conv, const cv_tiling *t, 
     work.shared_bytes = (int)cv_larger(cv_smaller(buffers, conv->general ? buffers : (int64_t)rounds) * buffer_bytes,
                                        cv_tiling_exchange_bytes(t));
     work.registers = 32 + 8 * conv->general + 4 * t->rows * t->tiles +
-                     (4 * t->rows + 8 * t->tiles) * (conv->tile.multiplies > 1 ? 2 : 1) + 3 * pixel_copies +
+                     (4 * t->rows + 8 * t->tiles) * (conv->tile.multiplies > 1 ? 2 : 1) + 2 * pixel_copies +
                      (t->rows * t->tiles <= 16 ? cv_tile_epilogue_registers(&conv->tile, t) : 0);
     work.chain = 2 * own_steps;
     work.multiplies = work.chain * t->rows * t->tiles * conv->tile.multiplies;

@@ -23,6 +23,16 @@ bool cv_tile_describe(const cv_problem *problem, cv_tile_conv *conv) {
     return packed < 0x1p32 && s->groups <= 65535 && conv->tiles <= 65535 && (s->groups == 1 || s->channels > 1);
 }
 
+bool cv_tile_view_as_matrix(cv_tile_conv *conv) {
+    cv_stage_absorb_strides(&conv->stage);
+    cv_stage_flatten(&conv->stage);
+    const cv_stage *s = &conv->stage.sizes;
+    // The kernels have a bit for each filter row and column, and divide chunk numbers by multiplying.
+    double pixel_chunks = conv->pixel_channels * conv->operand_bytes / 16.0;
+    return s->taps_y <= 15 && s->taps_x <= 15 &&
+           (pixel_chunks * s->taps_y * s->taps_x + 64) * (pixel_chunks + s->taps_x) < 0x1p32;
+}
+
 // Whether `count` things in parts of `size` could not be covered as well by parts of `smaller`.
 static bool is_tight(int64_t count, int64_t size, int64_t smaller) {
     return !smaller || cv_divide_up(count, size) < cv_divide_up(count, smaller);
@@ -124,45 +134,30 @@ static void fill_weights(const cv_value *const *sources, const int64_t *numbers,
 
 static void fill_bias(const cv_value *const *sources, const int64_t *numbers, void *packed) {
     const cv_value *bias = sources[0];
-    if (!bias) return;
-    int64_t out_channels = bias->tensor.dims[0] / numbers[GROUPS],
-            row = 16 * packed_tiles(out_channels, numbers[PIECE_TILES]);
-    for (int64_t k = 0; k < bias->tensor.dims[0]; k++)
+    int64_t out_channels = numbers[0], row = numbers[1];
+    for (int64_t k = 0; bias && k < bias->tensor.dims[0]; k++)
         ((float *)packed)[k / out_channels * row + k % out_channels] =
             cv_load_float(bias->constant, bias->tensor.dtype, k);
 }
 
-static convoy_status pack(const cv_tile_conv *conv, int piece, bool by_rows, cv_recipe *recipe,
-                          cv_argument *arguments) {
+convoy_status cv_tile_bind_output(const cv_tile_conv *conv, int64_t bias_channels, cv_recipe *recipe,
+                                  cv_recipe_launch *launch) {
     const cv_stage *s = &conv->stage.sizes;
-    const int *inputs = conv->stage.node->inputs;
-    int64_t tiles = s->groups * packed_tiles(s->out_channels, piece), runs = by_rows ? s->taps_y : 1;
-    int64_t steps = cv_divide_up(s->taps_y / runs * s->taps_x * conv->pixel_channels * conv->operand_bytes, 64);
-    cv_packing weights = {.fill = fill_weights,
-                          .bytes = tiles * steps * runs * 1024,
-                          .source_count = 1,
-                          .sources = {inputs[CV_CONV_WEIGHTS]},
-                          .numbers = {[GROUPS] = s->groups,
-                                      [PIECE_TILES] = piece,
-                                      [OPERAND] = conv->operand,
-                                      [ROUNDS_TO_TF32] = conv->operand == CONVOY_FLOAT32 && conv->multiplies == 1,
-                                      [PIXEL_CHANNELS] = conv->pixel_channels,
-                                      [RUNS] = runs,
-                                      [STEPS] = steps,
-                                      [SWAPPED] = conv->stage.swapped}};
+    int period = s->groups > 1 ? s->out_channels : 0;
+    cv_gpu_define_type(launch, "OPERAND", conv->operand);
+    cv_stage_bind_output(&conv->stage, period, launch);
+    cv_stage_bind_formula(&conv->stage, false, period, launch);
     cv_packing bias = {.fill = fill_bias,
-                       .bytes = tiles * 64,
+                       .bytes = s->groups * bias_channels * 4,
                        .source_count = 1,
-                       .sources = {inputs[CV_CONV_BIAS]},
-                       .numbers = {[GROUPS] = s->groups, [PIECE_TILES] = piece}};
-    CV_TRY(cv_recipe_add_packing(recipe, &weights, &arguments[CV_AT_WEIGHTS]));
-    return cv_recipe_add_packing(recipe, &bias, &arguments[CV_AT_BIAS]);
+                       .sources = {conv->stage.node->inputs[CV_CONV_BIAS]},
+                       .numbers = {s->out_channels, bias_channels}};
+    return cv_recipe_add_packing(recipe, &bias, &launch->arguments[CV_AT_BIAS]);
 }
 
 convoy_status cv_tile_bind(const cv_tile_conv *conv, const cv_tiling *tiling, bool by_rows, cv_recipe *recipe,
                            cv_recipe_launch *launch) {
     const cv_stage *s = &conv->stage.sizes;
-    int period = s->groups > 1 ? s->out_channels : 0;
     launch->geometry.threads = 32 * cv_tiling_warps(tiling);
     cv_gpu_define(launch, "ROWS", tiling->rows);
     cv_gpu_define(launch, "TILES", tiling->tiles);
@@ -171,8 +166,20 @@ convoy_status cv_tile_bind(const cv_tile_conv *conv, const cv_tiling *tiling, bo
     cv_gpu_define(launch, "WARPS_K", tiling->warps_k);
     cv_gpu_define(launch, "PIECE_TILES", piece_tiles(tiling));
     cv_gpu_define(launch, "EXACT", conv->multiplies > 1);
-    cv_gpu_define_type(launch, "OPERAND", conv->operand);
-    cv_stage_bind_output(&conv->stage, period, launch);
-    cv_stage_bind_formula(&conv->stage, false, period, launch);
-    return pack(conv, piece_tiles(tiling), by_rows, recipe, launch->arguments);
+    int64_t tiles = packed_tiles(s->out_channels, piece_tiles(tiling)), runs = by_rows ? s->taps_y : 1;
+    int64_t steps = cv_divide_up(s->taps_y / runs * s->taps_x * conv->pixel_channels * conv->operand_bytes, 64);
+    cv_packing weights = {.fill = fill_weights,
+                          .bytes = s->groups * tiles * steps * runs * 1024,
+                          .source_count = 1,
+                          .sources = {conv->stage.node->inputs[CV_CONV_WEIGHTS]},
+                          .numbers = {[GROUPS] = s->groups,
+                                      [PIECE_TILES] = piece_tiles(tiling),
+                                      [OPERAND] = conv->operand,
+                                      [ROUNDS_TO_TF32] = conv->operand == CONVOY_FLOAT32 && conv->multiplies == 1,
+                                      [PIXEL_CHANNELS] = conv->pixel_channels,
+                                      [RUNS] = runs,
+                                      [STEPS] = steps,
+                                      [SWAPPED] = conv->stage.swapped}};
+    CV_TRY(cv_recipe_add_packing(recipe, &weights, &launch->arguments[CV_AT_WEIGHTS]));
+    return cv_tile_bind_output(conv, 16 * tiles, recipe, launch);
 }

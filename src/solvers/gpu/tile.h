@@ -38,6 +38,9 @@ typedef struct cv_tile_conv {
 // Takes the problem's last node, if it is a convolution that the tile layer computes.
 bool cv_tile_describe(const cv_problem *problem, cv_tile_conv *conv);
 
+// Prepares for the window_rows of kernels/gpu/conv_input.h, and tells whether they can serve.
+bool cv_tile_view_as_matrix(cv_tile_conv *conv);
+
 typedef convoy_status cv_tiling_visitor(void *user, const cv_tiling *tiling);
 
 // Visits the tilings that cover `rows` rows and the output channels with no warp to spare.
@@ -49,6 +52,10 @@ int cv_tile_epilogue_registers(const cv_tile_conv *conv, const cv_tiling *tiling
 
 // What it costs a block to turn its sums into outputs once.
 cv_block_work cv_tile_output_work(const cv_tile_conv *conv, const cv_tiling *tiling);
+
+// Sets the operand type, the output, the epilogue, and the bias, of which each group has room for `bias_channels`.
+convoy_status cv_tile_bind_output(const cv_tile_conv *conv, int64_t bias_channels, cv_recipe *recipe,
+                                  cv_recipe_launch *launch);
 
 // Sets everything but the input. With `by_rows`, each filter row is packed as its own run of steps.
 convoy_status cv_tile_bind(const cv_tile_conv *conv, const cv_tiling *tiling, bool by_rows, cv_recipe *recipe,

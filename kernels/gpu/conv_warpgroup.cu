@@ -1,0 +1,167 @@
+// Tensor-core convolution for large problems on targets with warpgroups. A block stays on its multiprocessor and on
+// its COLUMNS output channels, and walks over tiles of pixels. One warpgroup fills a ring of BUFFERS buffers, each with
+// one round of the sum: 128 bytes of every row. TEAMS teams of TEAM_SIZE warpgroups take the tiles in turn, so that one
+// multiplies while another stores; a warpgroup has STRIPS strips of 64 pixels. With KEEPS_WEIGHTS the block's weights
+// stay in shared memory, and otherwise they pass through the ring too.
+#include "gpu/conv_input.h"
+#include "gpu/warpgroup_intrinsics.h"
+
+CV_DECLARE_FORMULA(epilogue, OPERANDS, FORMULA, CV_AT_OPERANDS);
+
+constexpr cv_stage stage = CV_SIZES;
+constexpr int multipliers = TEAMS * TEAM_SIZE, tile_pixels = 64 * STRIPS * TEAM_SIZE;
+constexpr int tiles = (stage.images * stage.out_height * stage.out_width + tile_pixels - 1) / tile_pixels;
+constexpr int chunks = stage.taps_y * stage.taps_x * ((stage.channels + 7) / 8), rounds = (chunks + 7) / 8;
+constexpr int input_bytes = tile_pixels * 128, weight_bytes = COLUMNS * 128;
+
+struct shared_memory {
+    char inputs[BUFFERS][input_bytes];
+    char weights[KEEPS_WEIGHTS ? rounds : BUFFERS][weight_bytes];
+    cv_vector<float, 8> bias[COLUMNS / 8];
+    cv_barrier filled[BUFFERS], emptied[BUFFERS], turns[TEAMS], weights_kept;
+};
+
+struct ring_place {
+    int buffer = 0, parity = 0;
+
+    CV_DEVICE void advance(int count = 1) {
+        buffer += count % BUFFERS, parity ^= count / BUFFERS % 2;
+        if (buffer >= BUFFERS) buffer -= BUFFERS, parity ^= 1;
+    }
+};
+
+// Packed as [group][block of channels][round], each as shared memory is to hold it. The bias is ordered likewise.
+static CV_DEVICE int channel_block() { return cv_block(2) * cv_blocks(0) + cv_block(0); }
+static CV_DEVICE const char *own_weights(const cv_pointers &p) {
+    return (const char *)p.at[CV_AT_WEIGHTS] + (long long)channel_block() * rounds * weight_bytes;
+}
+
+static CV_DEVICE void fill_buffers(const cv_pointers &p, shared_memory &shared) {
+    constexpr cv_stage s = stage;
+    const int own_chunk = cv_thread() % 8, own_pixel = cv_thread() / 8;
+    window_rows<tile_pixels / 16, 16> inputs(s);
+    ring_place place;
+    for (int tile = cv_block(1); tile < tiles; tile += cv_blocks(1)) {
+        inputs.move_to(tile * tile_pixels + own_pixel, cv_block(2));
+#pragma unroll 1
+        for (int round = 0; round < rounds; round++, place.advance()) {
+            cv_barrier *filled = &shared.filled[place.buffer];
+            cv_barrier_wait(&shared.emptied[place.buffer], place.parity ^ 1);
+            if (!KEEPS_WEIGHTS && cv_thread() == 0)
+                cv_barrier_arrive_after_bulk(filled, shared.weights[place.buffer],
+                                             own_weights(p) + round * weight_bytes, weight_bytes);
+            inputs.copy(p.at[CV_AT_X], round * 8 + own_chunk,
+                        shared.inputs[place.buffer] + own_pixel * 128 + (own_chunk ^ own_pixel % 8) * 16, 16 * 128);
+            cv_barrier_arrive_after_copies(filled);
+        }
+    }
+    cv_copy_commit();
+    cv_copy_wait<0>();
+}
+
+static CV_DEVICE void settle(float (&sums)[STRIPS][COLUMNS / 2]) {
+#pragma unroll
+    for (int i = 0; i < STRIPS * COLUMNS / 2; i++) cv_warpgroup_settle(sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)]);
+}
+
+// Adds up one tile. It passes the turn on as soon as it has seen all of the tile's buffers filled.
+static CV_DEVICE void multiply_tile(shared_memory &shared, int team, int member, ring_place &place,
+                                    float (&sums)[STRIPS][COLUMNS / 2]) {
+    const bool speaks_for_warp = cv_thread() % 32 == 0;
+    int last_buffer = 0;
+    auto multiply_round = [&](int round, int steps) {
+        cv_barrier_wait(&shared.filled[place.buffer], place.parity);
+        const unsigned inputs = cv_shared_address(shared.inputs[place.buffer]) + member * STRIPS * 8192;
+        const unsigned weights = cv_shared_address(shared.weights[KEEPS_WEIGHTS ? round : place.buffer]);
+        cv_warpgroup_begin();
+#pragma unroll
+        for (int i = 0; i < steps * STRIPS; i++)
+            cv_warpgroup_multiply<COLUMNS, cv_same<OPERAND, cv_bfloat16>>(
+                sums[i % STRIPS], inputs + i % STRIPS * 8192 + i / STRIPS * 32, weights + i / STRIPS * 32);
+        cv_warpgroup_commit();
+        if (TEAMS > 1 && round == rounds - 1 && speaks_for_warp) cv_barrier_arrive(&shared.turns[(team + 1) % TEAMS]);
+        cv_warpgroup_wait<1>();
+        if (round && speaks_for_warp) cv_barrier_arrive(&shared.emptied[last_buffer]);
+        last_buffer = place.buffer;
+        place.advance();
+    };
+    settle(sums);
+#pragma unroll 1
+    for (int round = 0; round < rounds - 1; round++) multiply_round(round, 4);
+    multiply_round(rounds - 1, (chunks - 1) % 8 / 2 + 1);
+    cv_warpgroup_wait<0>();
+    settle(sums);
+    if (speaks_for_warp) cv_barrier_arrive(&shared.emptied[last_buffer]);
+}
+
+// The weights are ordered so that of every 32 columns a lane holds 8 neighbouring channels: one piece.
+static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared, int warpgroup) {
+    constexpr cv_stage s = stage;
+    constexpr int pieces = COLUMNS / 32;
+    const int team = warpgroup / TEAM_SIZE, member = warpgroup % TEAM_SIZE, lane = cv_thread() % 32;
+    const int own_channel = cv_block(0) * COLUMNS + lane % 4 * 8,
+              own_pixel = member * STRIPS * 64 + cv_thread() / 32 % 4 * 16 + lane / 4;
+    const int channel = (s.groups > 1 ? cv_block(2) * s.out_channels : 0) + own_channel;
+    auto left_of = [&](int piece) { return s.out_channels % COLUMNS ? s.out_channels - own_channel - piece * 32 : 8; };
+    ring_place place;
+    for (int i = 0; i < team; i++) place.advance(rounds);
+    if (KEEPS_WEIGHTS) cv_barrier_wait(&shared.weights_kept, 0);
+
+    for (int tile = cv_block(1) + team * cv_blocks(1), turn = team == 0; tile < tiles;
+         tile += TEAMS * cv_blocks(1), turn ^= 1) {
+        auto pixel_at = [&](int i) { return output_pixel(s, tile * tile_pixels + own_pixel + i / 2 * 64 + i % 2 * 8); };
+        epilogue<8> epilogues[2 * STRIPS][pieces];
+        float sums[STRIPS][COLUMNS / 2];
+#pragma unroll
+        for (int i = 0; i < 2 * STRIPS; i++)
+#pragma unroll
+            for (int piece = 0; piece < pieces; piece++) {
+                epilogues[i][piece].load(p, s, pixel_at(i), channel + piece * 32, left_of(piece));
+                const cv_vector<float, 8> bias = shared.bias[piece * 4 + lane % 4];
+#pragma unroll
+                for (int e = 0; e < 8; e++) sums[i / 2][piece * 16 + e / 2 * 4 + i % 2 * 2 + e % 2] = bias.at[e];
+            }
+        // A team that looked at the ring before its turn could take a buffer's earlier filling for its own.
+        if (TEAMS > 1) cv_barrier_wait(&shared.turns[team], turn);
+        multiply_tile(shared, team, member, place, sums);
+        place.advance((TEAMS - 1) * rounds);
+#pragma unroll
+        for (int i = 0; i < 2 * STRIPS; i++)
+#pragma unroll
+            for (int piece = 0; piece < pieces; piece++) {
+                float values[8];
+#pragma unroll
+                for (int e = 0; e < 8; e++) values[e] = sums[i / 2][piece * 16 + e / 2 * 4 + i % 2 * 2 + e % 2];
+                epilogues[i][piece].apply(values);
+                if (pixel_at(i).exists)
+                    Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel_at(i), channel + piece * 32), s.y.channel,
+                                    left_of(piece), values);
+            }
+    }
+}
+
+CV_KERNEL(128 * (1 + multipliers), 1) conv_warpgroup(const cv_pointers p, const cv_stage) {
+    shared_memory &shared = *(shared_memory *)cv_shared();
+    if (cv_thread() == 0) {
+        for (int i = 0; i < BUFFERS; i++)
+            cv_barrier_create(&shared.filled[i], 128 + !KEEPS_WEIGHTS),
+                cv_barrier_create(&shared.emptied[i], 4 * TEAM_SIZE);
+        for (int i = 0; i < TEAMS; i++) cv_barrier_create(&shared.turns[i], 4 * TEAM_SIZE);
+        cv_barrier_create(&shared.weights_kept, 1);
+        if (KEEPS_WEIGHTS)
+            cv_barrier_arrive_after_bulk(&shared.weights_kept, shared.weights, own_weights(p), rounds * weight_bytes);
+    }
+    if (cv_thread() < COLUMNS / 8)
+        shared.bias[cv_thread()] =
+            ((const cv_vector<float, 8> *)p.at[CV_AT_BIAS])[channel_block() * (COLUMNS / 8) + cv_thread()];
+    cv_sync_block();
+    cv_follow(p);
+    const int warpgroup = cv_uniform(cv_thread() / 128);
+    if (warpgroup == 0) {
+        if constexpr (multipliers > 1) cv_shrink_registers<FILLER_REGISTERS>();
+        fill_buffers(p, shared);
+    } else {
+        if constexpr (multipliers > 1) cv_grow_registers<MULTIPLIER_REGISTERS>();
+        compute_tiles(p, shared, warpgroup - 1);
+    }
+}

@@ -1,0 +1,123 @@
+#include "support/tensor_cases.h"
+
+#include "base/numbers.h"
+
+typedef struct conv_case {
+    const char *name;
+    int64_t images, channels, height, width, outputs;
+    cv_window window;
+    int64_t groups;
+    unsigned layouts;
+    convoy_dtype dtype;
+    bool has_epilogue, allows_tf32;
+} conv_case;
+
+#define WINDOW(ty, tx, stride, dilation, top, left, bottom, right)                                                     \
+    {                                                                                                                  \
+        {ty, tx}, {stride, stride}, {dilation, dilation}, {top, left}, { bottom, right }                               \
+    }
+#define SQUARE(taps, stride) WINDOW(taps, taps, stride, 1, (taps) / 2, (taps) / 2, (taps) / 2, (taps) / 2)
+#define F16 .dtype = CONVOY_FLOAT16
+
+static const conv_case dense_cases[] = {
+    {"1x1", 1, 128, 7, 7, 96, SQUARE(1, 1), 1, TEST_CHANNELS_LAST, F16, .has_epilogue = true},
+    {"1x1, odd", 2, 37, 5, 9, 75, SQUARE(1, 1), 1, TEST_CHANNELS_LAST | TEST_AWKWARD, F16, .has_epilogue = true},
+    {"1x1, strided", 2, 64, 9, 9, 32, SQUARE(1, 2), 1, TEST_IN_CONCAT, F16},
+    {"1x1, many tiles", 3, 72, 120, 121, 40, SQUARE(1, 1), 1, TEST_CHANNELS_LAST, F16, .has_epilogue = true},
+    {"classifier", 3, 256, 1, 1, 100, SQUARE(1, 1), 1, TEST_DENSE, F16},
+    {"3x3", 1, 64, 14, 14, 64, SQUARE(3, 1), 1, TEST_IN_CONCAT, F16, .has_epilogue = true},
+    {"3x3, odd and uneven", 2, 19, 10, 13, 21, WINDOW(3, 3, 2, 1, 0, 1, 1, 0), 1, TEST_CHANNELS_LAST, F16},
+    {"3x3, many tiles", 2, 16, 150, 140, 16, SQUARE(3, 1), 1, TEST_CHANNELS_LAST, F16},
+    {"3x3, dilated", 1, 24, 11, 9, 40, WINDOW(3, 3, 1, 2, 2, 2, 2, 2), 1, TEST_CHANNELS_LAST, .dtype = CONVOY_BFLOAT16},
+    {"1x7", 1, 48, 9, 17, 32, WINDOW(1, 7, 1, 1, 0, 3, 0, 3), 1, TEST_CHANNELS_LAST, F16},
+    {"stem", 2, 3, 37, 41, 64, SQUARE(7, 2), 1, TEST_DENSE, F16},
+    {"groups", 1, 72, 8, 9, 120, SQUARE(3, 1), 3, TEST_CHANNELS_LAST, F16, .has_epilogue = true},
+    {"narrow groups", 1, 12, 6, 7, 18, SQUARE(3, 1), 3, TEST_CHANNELS_LAST, F16},
+    {"fp32", 1, 34, 9, 10, 50, SQUARE(3, 1), 1, TEST_CHANNELS_LAST, .has_epilogue = true},
+    {"tf32", 2, 64, 7, 7, 32, SQUARE(1, 1), 1, TEST_CHANNELS_LAST, .allows_tf32 = true},
+};
+
+static const conv_case depthwise_cases[] = {
+    {"3x3", 2, 48, 14, 14, 48, SQUARE(3, 1), 48, TEST_IN_CONCAT, F16, .has_epilogue = true},
+    {"5x5, odd", 1, 19, 11, 9, 19, SQUARE(5, 2), 19, TEST_CHANNELS_LAST | TEST_AWKWARD, F16},
+    {"fp32, dilated", 1, 20, 9, 9, 20, WINDOW(3, 3, 1, 2, 2, 1, 2, 3), 20, TEST_CHANNELS_LAST, .has_epilogue = true},
+};
+
+static int add_conv(test_graph *g, const conv_case *c) {
+    int y = test_conv(g, test_input(g, c->dtype, CV_DIMS(c->images, c->channels, c->height, c->width)), c->outputs,
+                      c->window, c->groups);
+    assert_ok(g->builder.status);
+    test_last_node(g)->op.operand_dtype = c->dtype;
+    g->graph.allows_tf32 = c->allows_tf32;
+    if (c->has_epilogue) test_add_epilogue(g);
+    return y;
+}
+
+static void add_table(test_suite *suite, const conv_case *cases, int count, test_case_options options) {
+    for (const conv_case *c = cases; c < cases + count; c++) {
+        add_conv(test_case_start(suite, "%s %s", options.solver, c->name), c);
+        options.layouts = c->layouts;
+        test_case_finish(suite, options);
+    }
+}
+
+// A picture comes as float32 planes whatever the precision.
+static void add_picture(test_suite *suite, int64_t taps, int64_t stride, test_case_options options) {
+    test_graph *g = test_case_start(suite, "%s on a picture, stride %d", options.solver, (int)stride);
+    int y = add_conv(g, &(conv_case){"", 1, 3, 21, 30, 32, SQUARE(taps, stride), .groups = 1});
+    test_last_node(g)->op.operand_dtype = test_value(g, y)->tensor.dtype = CONVOY_FLOAT16;
+    options.layouts = TEST_DENSE;
+    test_case_finish(suite, options);
+}
+
+static void finish_with_projection(test_suite *suite, test_graph *g, int x, test_case_options options) {
+    test_conv(g, x, 40, cv_window_square(1, 1, 0), 1);
+    assert_ok(g->builder.status);
+    test_last_node(g)->op.operand_dtype = test_value(g, x)->tensor.dtype;
+    test_add_epilogue(g);
+    options.layouts = TEST_CHANNELS_LAST;
+    test_case_finish(suite, options);
+}
+
+static void add_fusions(test_suite *suite, test_case_options options) {
+    for (int i = 0; i < CV_COUNT(depthwise_cases); i++) {
+        test_graph *g = test_case_start(suite, "depthwise %s, then 1x1", depthwise_cases[i].name);
+        finish_with_projection(suite, g, add_conv(g, &depthwise_cases[i]), options);
+    }
+    test_graph *g = test_case_start(suite, "max pool, then 1x1");
+    finish_with_projection(
+        suite, g,
+        test_pool(g, test_input(g, CONVOY_FLOAT16, CV_DIMS(1, 44, 9, 10)), CV_MAXIMUM, cv_window_square(3, 1, 1)),
+        options);
+    g = test_case_start(suite, "average pool, then 1x1");
+    finish_with_projection(
+        suite, g,
+        test_pool(g, test_input(g, CONVOY_FLOAT16, CV_DIMS(1, 32, 10, 10)), CV_MEAN, cv_window_square(2, 2, 0)),
+        options);
+    for (int images = 1; images <= 2; images++) {
+        g = test_case_start(suite, "channel scales for %d images, then 1x1", images);
+        int x = test_input(g, CONVOY_FLOAT16, CV_DIMS(images, 76, 7, 7)),
+            scales = test_input(g, CONVOY_FLOAT16, CV_DIMS(images, 76, 1, 1));
+        finish_with_projection(suite, g, cv_build_binary(&g->builder, CV_TERM_MUL, x, scales), options);
+    }
+}
+
+void test_add_tensor_cases(test_suite *suite, int most_configs) {
+    const cv_target *target = test_suite_target(suite);
+    test_case_options options = {.solver = "depthwise", .most_configs = most_configs};
+    add_table(suite, depthwise_cases, CV_COUNT(depthwise_cases), options);
+    if (!target->has_matrix_units) return;
+
+    options.solver = "conv_pipelined";
+    add_table(suite, dense_cases, CV_COUNT(dense_cases), options);
+    add_picture(suite, 3, 2, options);
+
+    options.solver = "conv_resident", options.builds = TEST_SPECIALISED;
+    add_table(suite, dense_cases, CV_COUNT(dense_cases), options);
+    add_picture(suite, 3, 2, options);
+    add_picture(suite, 5, 1, options);
+    add_fusions(suite, options);
+
+    options.solver = "conv_warpgroup", options.may_not_apply = true; // it takes only aligned 16-bit inputs
+    if (target->has_warpgroups) add_table(suite, dense_cases, CV_COUNT(dense_cases), options);
+}

@@ -1,0 +1,7 @@
+// Cases for the GPU's own convolution kernels.
+#pragma once
+
+#include "support/solvers.h"
+
+// Adds cases of at most `most_configs` configurations each for every solver that the suite's target has.
+void test_add_tensor_cases(test_suite *suite, int most_configs);

@@ -1,0 +1,17 @@
+// The GPU's own convolution kernels, on the test device.
+#include "support/tensor_cases.h"
+
+static void configurations_agree_with_the_reference(void **state) {
+    (void)state;
+    test_suite *suite = test_suite_create();
+    const char *most = getenv("CONVOY_TEST_CONFIGS");
+    test_add_tensor_cases(suite, most ? (int)strtol(most, NULL, 10) : 2);
+    test_suite_run(suite);
+}
+
+int main(void) {
+    const char *device = getenv("CONVOY_TEST_DEVICE");
+    if (!device || strcmp(device, "cpu") == 0) return TEST_SKIPPED;
+    const struct CMUnitTest tests[] = {cmocka_unit_test(configurations_agree_with_the_reference)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
