@@ -130,17 +130,17 @@ static convoy_status check_window_number(const char *what, int64_t number, int64
     return CONVOY_OK;
 }
 
-static convoy_status check_window(const cv_window *window, int axis, int64_t least_padding) {
+static convoy_status check_window(const cv_window *window, int axis) {
     CV_TRY(check_window_number("kernel size", window->taps[axis], 1));
     CV_TRY(check_window_number("stride", window->strides[axis], 1));
     CV_TRY(check_window_number("dilation", window->dilations[axis], 1));
-    CV_TRY(check_window_number("padding", window->pads_before[axis], least_padding));
-    return check_window_number("padding", window->pads_after[axis], least_padding);
+    CV_TRY(check_window_number("padding", window->pads_before[axis], 0));
+    return check_window_number("padding", window->pads_after[axis], 0);
 }
 
 // Turns the input's size along a spatial axis into the number of places that the window takes.
 static convoy_status slide_window(const cv_window *window, int axis, bool round_up, int64_t *size) {
-    CV_TRY(check_window(window, axis, 0));
+    CV_TRY(check_window(window, axis));
     int64_t stride = window->strides[axis], padded = *size + window->pads_before[axis] + window->pads_after[axis];
     int64_t travel = padded - cv_window_extent(window, axis) + (round_up ? stride - 1 : 0);
     REQUIRE(travel >= 0 && *size > 0,
@@ -154,7 +154,7 @@ static convoy_status slide_window(const cv_window *window, int axis, bool round_
 }
 
 static convoy_status spread_window(const cv_window *window, int axis, int64_t output_padding, int64_t *size) {
-    CV_TRY(check_window(window, axis, -CV_MAX_WINDOW));
+    CV_TRY(check_window(window, axis));
     CV_TRY(check_window_number("padding of the output", output_padding, 0));
     int64_t full = (*size - 1) * window->strides[axis] + cv_window_extent(window, axis) + output_padding;
     int64_t cropped = full - window->pads_before[axis] - window->pads_after[axis];

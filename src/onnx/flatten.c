@@ -1,0 +1,252 @@
+// Resolves a file's names to numbers, and inlines its functions.
+#include "base/hash.h"
+#include "base/text.h"
+#include "onnx/model.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct flattening {
+    cv_onnx *onnx;
+    const CvPb__Model *model;
+    cv_index values;    // by scope and name: the value's number plus one, so that CV_NONE fits
+    cv_index functions; // by domain, name and overload
+    cv_index refused;   // the operators that are in one of the two lists
+    cv_text unsupported, quantised;
+    int visited; // nodes, calls included
+} flattening;
+
+// The graph, or one call of a function.
+typedef struct scope {
+    int id, depth, opset;
+    const cv_onnx_node *call;
+    const CvPb__Function *function;
+} scope;
+
+static convoy_status flatten_nodes(flattening *f, const scope *s, CvPb__Node *const *nodes, size_t count);
+
+static cv_hash value_key(const scope *s, const char *name) {
+    return cv_hash_string(cv_hash_bytes((cv_hash){0}, &s->id, sizeof s->id), name);
+}
+
+static cv_hash operator_key(const char *domain, const char *name, const char *overload) {
+    cv_hash key = cv_hash_string((cv_hash){0}, cv_onnx_text(domain));
+    return cv_hash_string(cv_hash_string(key, cv_onnx_text(name)), cv_onnx_text(overload));
+}
+
+static bool is_standard(const char *domain) { return !*cv_onnx_text(domain) || strcmp(domain, "ai.onnx") == 0; }
+
+// A name may be read before it is defined, since not every exporter sorts its nodes.
+static convoy_status find_value(flattening *f, const scope *s, const char *name, int *value) {
+    *value = CV_NONE;
+    if (!*cv_onnx_text(name)) return CONVOY_OK;
+    CV_TRY(cv_onnx_spend(f->onnx, strlen(name) + sizeof(cv_onnx_value)));
+    cv_hash key = value_key(s, name);
+    int found = cv_index_find(&f->values, key);
+    *value = found >= 0 ? found - 1 : f->onnx->values.count;
+    if (found >= 0) return CONVOY_OK;
+    CV_TRY(CV_APPEND(&f->onnx->values, (cv_onnx_value){.name = name, .local = s->depth > 0, .producer = CV_NONE}));
+    return cv_index_set(&f->values, key, *value + 1);
+}
+
+static convoy_status find_values(flattening *f, const scope *s, char *const *names, size_t count, int **values) {
+    CV_TRY(cv_onnx_allocate(f->onnx, count, sizeof(int), (void *)values));
+    for (size_t i = 0; i < count; i++) CV_TRY(find_value(f, s, names[i], &(*values)[i]));
+    return CONVOY_OK;
+}
+
+static convoy_status define(flattening *f, int index, int producer) {
+    cv_onnx_value *value = &f->onnx->values.items[index];
+    if (value->defined) return CV_INVALID("the value \"%s\" is defined twice", value->name);
+    value->defined = true;
+    value->producer = producer;
+    return CONVOY_OK;
+}
+
+static convoy_status add_node(flattening *f, const cv_onnx_node *node) {
+    CV_TRY(cv_onnx_spend(f->onnx, sizeof *node));
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i] != CV_NONE) CV_TRY(define(f, node->outputs[i], f->onnx->nodes.count));
+    return CV_APPEND(&f->onnx->nodes, *node);
+}
+
+static const CvPb__Attribute *referenced_attribute(const scope *s, const char *name) {
+    if (!s->call) return NULL;
+    const CvPb__Attribute *found = cv_onnx_find_attribute(s->call, name);
+    for (size_t i = 0; !found && i < s->function->n_defaults; i++)
+        if (strcmp(cv_onnx_text(s->function->defaults[i]->name), name) == 0) found = s->function->defaults[i];
+    return found;
+}
+
+static convoy_status resolve_attributes(flattening *f, const scope *s, const CvPb__Node *stored, cv_onnx_node *node) {
+    if (stored->n_attributes > CV_MAX_ATTRIBUTES || (s->function && s->function->n_defaults > CV_MAX_ATTRIBUTES))
+        return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "node \"%s\" is over the limit of %d attributes", node->name,
+                       CV_MAX_ATTRIBUTES);
+    CV_TRY(cv_onnx_allocate(f->onnx, stored->n_attributes, sizeof *node->attributes, (void *)&node->attributes));
+    for (size_t i = 0; i < stored->n_attributes; i++) {
+        const CvPb__Attribute *attribute = stored->attributes[i];
+        const CvPb__Attribute *value =
+            *cv_onnx_text(attribute->reference) ? referenced_attribute(s, attribute->reference) : attribute;
+        if (value)
+            node->attributes[node->attribute_count++] = (cv_onnx_attribute){cv_onnx_text(attribute->name), value};
+    }
+    return CONVOY_OK;
+}
+
+// Leaves `*opset` alone if the list has no version for the standard operators.
+static convoy_status read_opset(CvPb__Opset *const *opsets, size_t count, int *opset) {
+    for (size_t i = 0; i < count; i++) {
+        int64_t version = opsets[i]->version;
+        if (!is_standard(opsets[i]->domain)) continue;
+        if (version < CV_OLDEST_OPSET)
+            return CV_FAIL(CONVOY_ERROR_UNSUPPORTED,
+                           "opset %" PRId64 " is older than %d; upgrade the model with onnx.version_converter", version,
+                           CV_OLDEST_OPSET);
+        if (version > CV_NEWEST_OPSET)
+            cv_log(CONVOY_LOG_WARNING, "opset %" PRId64 " is read as opset %d, the newest that is known", version,
+                   CV_NEWEST_OPSET);
+        *opset = version > CV_NEWEST_OPSET ? CV_NEWEST_OPSET : (int)version;
+    }
+    return CONVOY_OK;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): bounded by CV_MAX_NESTING
+static convoy_status inline_call(flattening *f, const scope *outer, const cv_onnx_node *call,
+                                 const CvPb__Function *function) {
+    scope inner = {f->visited, outer->depth + 1, outer->opset, call, function};
+    if (inner.depth > CV_MAX_NESTING)
+        return CV_INVALID("the function \"%s\" calls itself, or is nested past the limit of %d",
+                          cv_onnx_text(function->name), CV_MAX_NESTING);
+    if ((size_t)call->input_count > function->n_inputs || (size_t)call->output_count > function->n_outputs)
+        return CV_INVALID("node \"%s\" has more inputs or outputs than the function that it calls", call->name);
+    CV_TRY(cv_onnx_spend(f->onnx, function->n_opsets));
+    CV_TRY(read_opset(function->opsets, function->n_opsets, &inner.opset));
+    for (int i = 0; i < (int)function->n_inputs; i++) {
+        CV_TRY(cv_onnx_spend(f->onnx, strlen(function->inputs[i]) + sizeof(cv_onnx_value)));
+        CV_TRY(cv_index_set(&f->values, value_key(&inner, function->inputs[i]),
+                            i < call->input_count ? call->inputs[i] + 1 : 0));
+    }
+    CV_TRY(flatten_nodes(f, &inner, function->nodes, function->n_nodes));
+    int *results;
+    CV_TRY(find_values(f, &inner, function->outputs, (size_t)call->output_count, &results));
+    for (int i = 0; i < call->output_count; i++)
+        CV_TRY(add_node(f, &(cv_onnx_node){.op = cv_onnx_find_operator("Identity"),
+                                           .name = call->name,
+                                           .opset = CV_NEWEST_OPSET,
+                                           .input_count = 1,
+                                           .output_count = 1,
+                                           .inputs = &results[i],
+                                           .outputs = &call->outputs[i]}));
+    return CONVOY_OK;
+}
+
+static bool is_quantised(const char *op) {
+    return strstr(op, "Quant") || strstr(op, "Dequant") || strstr(op, "QLinear") || strstr(op, "Integer") ||
+           strstr(op, "NBits") || strcmp(op, "QGemm") == 0;
+}
+
+static convoy_status note_refusal(flattening *f, const CvPb__Node *stored, cv_hash key) {
+    if (cv_index_find(&f->refused, key) >= 0) return CONVOY_OK;
+    const char *op = cv_onnx_text(stored->op), *domain = is_standard(stored->domain) ? "" : stored->domain;
+    cv_text *list = is_quantised(op) ? &f->quantised : &f->unsupported;
+    cv_text_append(list, "%s%s%s%s", list->length ? ", " : "", domain, *domain ? "." : "", *op ? op : "(unnamed)");
+    CV_TRY(cv_text_status(list));
+    return cv_index_set(&f->refused, key, 0);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): bounded by CV_MAX_NESTING
+static convoy_status flatten_nodes(flattening *f, const scope *s, CvPb__Node *const *nodes, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const CvPb__Node *stored = nodes[i];
+        if (++f->visited > CV_MAX_NODES)
+            return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "the model is over the limit of %d nodes", CV_MAX_NODES);
+        cv_onnx_node node = {.op = is_standard(stored->domain) ? cv_onnx_find_operator(cv_onnx_text(stored->op)) : NULL,
+                             .name = *cv_onnx_text(stored->name) || !stored->n_outputs ? cv_onnx_text(stored->name)
+                                                                                       : stored->outputs[0],
+                             .opset = s->opset,
+                             .input_count = (int)stored->n_inputs,
+                             .output_count = (int)stored->n_outputs};
+        CV_TRY(find_values(f, s, stored->inputs, stored->n_inputs, &node.inputs));
+        CV_TRY(find_values(f, s, stored->outputs, stored->n_outputs, &node.outputs));
+        CV_TRY(resolve_attributes(f, s, stored, &node));
+        if (node.op) {
+            if (!node.opset) return CV_INVALID("the model names no opset; it may be truncated");
+            CV_TRY(add_node(f, &node));
+            continue;
+        }
+        cv_hash key = operator_key(stored->domain, stored->op, stored->overload);
+        int function = cv_index_find(&f->functions, key);
+        CV_TRY(function >= 0 ? inline_call(f, s, &node, f->model->functions[function]) : note_refusal(f, stored, key));
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status add_initializer(flattening *f, const scope *s, const CvPb__Tensor *named, cv_onnx_tensor tensor) {
+    int value;
+    CV_TRY(find_value(f, s, named ? named->name : NULL, &value));
+    if (value == CV_NONE) return CV_INVALID("an initializer has no name");
+    f->onnx->values.items[value].initializer = tensor;
+    return define(f, value, CV_NONE);
+}
+
+static convoy_status add_ports(flattening *f, const scope *s, CvPb__Port *const *stored, size_t count,
+                               cv_onnx_ports *ports) {
+    bool inputs = ports == &f->onnx->inputs;
+    CV_TRY(cv_onnx_allocate(f->onnx, count, sizeof *ports->values, (void *)&ports->values));
+    CV_TRY(cv_onnx_allocate(f->onnx, count, sizeof *ports->infos, (void *)&ports->infos));
+    for (size_t i = 0; i < count; i++) {
+        int value;
+        CV_TRY(find_value(f, s, stored[i]->name, &value));
+        if (value == CV_NONE) return CV_INVALID("an input or output has no name");
+        const cv_onnx_tensor *initializer = &f->onnx->values.items[value].initializer;
+        if (inputs && (initializer->dense || initializer->sparse)) continue;
+        if (inputs) CV_TRY(define(f, value, CV_NONE));
+        ports->values[ports->count] = value;
+        ports->infos[ports->count].name = stored[i]->name;
+        convoy_status status = cv_onnx_describe_port(stored[i], &ports->infos[ports->count++]);
+        if (status != CONVOY_OK) cv_error_prefix("%s \"%s\"", inputs ? "input" : "output", stored[i]->name);
+        CV_TRY(status);
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status report_refusals(const flattening *f) {
+    const char *others = cv_onnx_text(f->unsupported.data);
+    if (f->quantised.data)
+        return CV_FAIL(CONVOY_ERROR_UNSUPPORTED,
+                       "the model is quantised (%s), which is not supported; use its float32 or float16 version%s%s",
+                       f->quantised.data, *others ? ". Other unsupported operators: " : "", others);
+    return *others ? CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "unsupported operators: %s", others) : CONVOY_OK;
+}
+
+static convoy_status flatten_model(flattening *f) {
+    const CvPb__Graph *graph = f->model->graph;
+    scope top = {0};
+    CV_TRY(read_opset(f->model->opsets, f->model->n_opsets, &top.opset));
+    for (size_t i = 0; i < f->model->n_functions; i++) {
+        const CvPb__Function *function = f->model->functions[i];
+        CV_TRY(cv_index_set(&f->functions, operator_key(function->domain, function->name, function->overload), (int)i));
+    }
+    CV_TRY(flatten_nodes(f, &top, graph->nodes, graph->n_nodes));
+    CV_TRY(report_refusals(f));
+    for (size_t i = 0; i < graph->n_initializers; i++)
+        CV_TRY(add_initializer(f, &top, graph->initializers[i], (cv_onnx_tensor){.dense = graph->initializers[i]}));
+    for (size_t i = 0; i < graph->n_sparse_initializers; i++) {
+        const CvPb__Sparse *sparse = graph->sparse_initializers[i];
+        CV_TRY(add_initializer(f, &top, sparse->values, (cv_onnx_tensor){.sparse = sparse}));
+    }
+    CV_TRY(add_ports(f, &top, graph->inputs, graph->n_inputs, &f->onnx->inputs));
+    return add_ports(f, &top, graph->outputs, graph->n_outputs, &f->onnx->outputs);
+}
+
+convoy_status cv_onnx_flatten(cv_onnx *onnx, const CvPb__Model *model) {
+    flattening f = {.onnx = onnx, .model = model};
+    convoy_status status = flatten_model(&f);
+    free(f.values.slots);
+    free(f.functions.slots);
+    free(f.refused.slots);
+    free(f.unsupported.data);
+    free(f.quantised.data);
+    return status;
+}

@@ -1,0 +1,96 @@
+// A parsed model: one flat, ordered list of nodes, with its functions inlined and its names resolved to numbers.
+#pragma once
+
+#include "graph/reference.h"
+#include "onnx/onnx.h"
+#include "onnx/registry.h"
+#include "onnx/schema.pb-c.h"
+
+// A model may take this many times its file's size, plus a margin. Integers stored as one byte grow eightfold.
+#define CV_ALLOWANCE_RATIO 16
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#define CV_ALLOWANCE_MARGIN ((size_t)4 << 20)
+#else
+#define CV_ALLOWANCE_MARGIN ((size_t)512 << 20)
+#endif
+#define CV_MAX_EXTERNAL_BYTES ((size_t)64 << 30)
+
+enum { CV_MAX_NESTING = 32, CV_MAX_ATTRIBUTES = 256 }; // of functions, and on one node
+
+#define CV_INVALID(...) CV_FAIL(CONVOY_ERROR_INVALID_MODEL, __VA_ARGS__)
+
+// A tensor as the file holds it, and once it is known to be needed, as Convoy does.
+typedef struct cv_onnx_tensor {
+    const CvPb__Tensor *dense;
+    const CvPb__Sparse *sparse;
+    cv_array array;
+} cv_onnx_tensor;
+
+typedef struct cv_onnx_value {
+    const char *name;
+    bool local;   // to a function, so that its name means nothing in the model
+    bool defined; // as an input, an initializer or a node's output
+    int producer;
+    int readers, matrix_readers; // all of them, and those that multiply by it from the right
+    bool transposed;             // an initializer was turned as it was loaded, for its matrix readers
+    cv_onnx_tensor initializer;
+} cv_onnx_value;
+
+typedef struct cv_onnx_attribute {
+    const char *name;
+    const CvPb__Attribute *value; // for a reference in a function, the caller's
+} cv_onnx_attribute;
+
+typedef struct cv_onnx_node {
+    const cv_onnx_operator *op;
+    const char *name;
+    int opset;
+    int input_count, output_count, attribute_count;
+    int *inputs, *outputs; // CV_NONE where left empty
+    cv_onnx_attribute *attributes;
+    cv_onnx_tensor tensor; // from an attribute
+} cv_onnx_node;
+
+typedef struct cv_onnx_ports {
+    int count;
+    int *values;
+    convoy_tensor_info *infos;
+} cv_onnx_ports;
+
+struct cv_onnx {
+    CV_LIST(void *) allocations;
+    size_t allowance; // how many more bytes the model may take
+    size_t external_bytes;
+    const char *path; // null for a model from memory; valid only while loading
+    CV_LIST(cv_onnx_value) values;
+    CV_LIST(cv_onnx_node) nodes;
+    cv_onnx_ports inputs, outputs;
+};
+
+// Both fail once the model has used up its allowance, so that a small file cannot cost much memory or time.
+convoy_status cv_onnx_spend(cv_onnx *onnx, size_t bytes);
+// Sets the pointer at `address` to zeroed memory that lasts as long as the model.
+convoy_status cv_onnx_allocate(cv_onnx *onnx, size_t count, size_t item_bytes, void *address);
+
+// Reads the messages of a file, or says what it is instead of a model.
+convoy_status cv_onnx_unpack(cv_onnx *onnx, const void *bytes, size_t size, const CvPb__Model **model);
+// `*bytes` is to be freed, even after a failure.
+convoy_status cv_onnx_read_file(const char *path, void **bytes, size_t *size);
+convoy_status cv_onnx_read_external(cv_onnx *onnx, const CvPb__Tensor *tensor, size_t size, void **bytes);
+
+// Fills in the values, the nodes in the file's order, and the ports' values and names.
+convoy_status cv_onnx_flatten(cv_onnx *onnx, const CvPb__Model *model);
+convoy_status cv_onnx_describe_port(const CvPb__Port *port, convoy_tensor_info *info);
+
+// The type that Convoy computes one of ONNX's numbered types in.
+convoy_status cv_onnx_dtype(int64_t type, convoy_dtype *dtype);
+// Fills in `tensor->array`, if the file has the tensor.
+convoy_status cv_onnx_decode(cv_onnx *onnx, cv_onnx_tensor *tensor);
+
+const CvPb__Attribute *cv_onnx_find_attribute(const cv_onnx_node *node, const char *name); // or null
+
+// Gives `status`, and if that is a failure, puts the node's name before the message.
+convoy_status cv_onnx_blame(const cv_onnx_node *node, convoy_status status);
+
+// A string that the file leaves out is empty.
+static inline const char *cv_onnx_text(const char *text) { return text ? text : ""; }

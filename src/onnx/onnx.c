@@ -1,0 +1,163 @@
+// Loading: everything that can be checked and prepared before the input shapes are known.
+#include "graph/order.h"
+#include "onnx/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const CvPb__Attribute *cv_onnx_find_attribute(const cv_onnx_node *node, const char *name) {
+    for (int i = 0; i < node->attribute_count; i++)
+        if (strcmp(node->attributes[i].name, name) == 0) return node->attributes[i].value;
+    return NULL;
+}
+
+convoy_status cv_onnx_blame(const cv_onnx_node *node, convoy_status status) {
+    if (status != CONVOY_OK) cv_error_prefix("node \"%.200s\" (%s)", node->name, node->op->name);
+    return status;
+}
+
+static bool find_producer(const void *user, int node, int input, int *producer) {
+    const cv_onnx *onnx = user;
+    bool results = node == onnx->nodes.count;
+    if (input >= (results ? onnx->outputs.count : onnx->nodes.items[node].input_count)) return false;
+    int value = results ? onnx->outputs.values[input] : onnx->nodes.items[node].inputs[input];
+    *producer = value == CV_NONE ? CV_NONE : onnx->values.items[value].producer;
+    return true;
+}
+
+// The values' producers mean nothing afterwards.
+static convoy_status reorder(cv_onnx *onnx, const cv_order *order) {
+    if (order->cycle != CV_NONE)
+        return cv_onnx_blame(&onnx->nodes.items[order->cycle],
+                             CV_INVALID("it depends on its own output; the graph has a cycle"));
+    cv_onnx_node *ordered = calloc((size_t)order->count + 1, sizeof *ordered);
+    if (!ordered) return CV_OUT_OF_MEMORY();
+    for (int i = 0; i < onnx->nodes.count; i++)
+        if (order->places[i] != CV_NONE) ordered[order->places[i]] = onnx->nodes.items[i];
+    free(onnx->nodes.items);
+    onnx->nodes.items = ordered;
+    onnx->nodes.count = onnx->nodes.capacity = order->count;
+    return CONVOY_OK;
+}
+
+static convoy_status keep_needed_nodes(cv_onnx *onnx) {
+    cv_order order;
+    convoy_status status = cv_order_nodes(onnx->nodes.count, find_producer, onnx, &order);
+    if (status == CONVOY_OK) status = reorder(onnx, &order);
+    free(order.places);
+    return status;
+}
+
+static convoy_status note_reader(cv_onnx *onnx, int index) {
+    cv_onnx_value *value = &onnx->values.items[index];
+    if (!value->defined)
+        return CV_INVALID("the value \"%s\" is not an input, an initializer or any node's output", value->name);
+    if (value->readers++ > 0) return CONVOY_OK;
+    convoy_status status = cv_onnx_decode(onnx, &value->initializer);
+    if (status != CONVOY_OK) cv_error_prefix("initializer \"%.200s\"", value->name);
+    return status;
+}
+
+static convoy_status prepare_attributes(cv_onnx *onnx, cv_onnx_node *node) {
+    for (int i = 0; i < node->attribute_count; i++) {
+        const cv_onnx_attribute *attribute = &node->attributes[i];
+        if (strncmp(attribute->name, "__", 2) == 0) continue; // ONNX leaves such names to tools
+        if (cv_onnx_find_word(node->op->attributes, attribute->name) < 0)
+            return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "the attribute \"%s\" is not supported", attribute->name);
+        if (attribute->value->tensor) node->tensor.dense = attribute->value->tensor;
+        if (attribute->value->sparse) node->tensor.sparse = attribute->value->sparse;
+    }
+    return cv_onnx_decode(onnx, &node->tensor);
+}
+
+static bool multiplies_from_right(const cv_onnx_node *node) {
+    const CvPb__Attribute *transposed = cv_onnx_find_attribute(node, "transB");
+    return strcmp(node->op->name, "MatMul") == 0 ||
+           (strcmp(node->op->name, "Gemm") == 0 && !(transposed && transposed->integer));
+}
+
+static convoy_status prepare_node(cv_onnx *onnx, cv_onnx_node *node) {
+    const cv_onnx_operator *op = node->op;
+    while (node->input_count > 0 && node->inputs[node->input_count - 1] == CV_NONE) node->input_count--;
+    if (node->input_count > op->most_inputs || node->output_count > op->most_outputs)
+        return CV_INVALID("%d inputs and %d outputs are more than it can have", node->input_count, node->output_count);
+    for (int i = 0; i < op->least_inputs; i++)
+        if (i >= node->input_count || node->inputs[i] == CV_NONE) return CV_INVALID("input %d is missing", i);
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] != CV_NONE) CV_TRY(note_reader(onnx, node->inputs[i]));
+    if (multiplies_from_right(node)) onnx->values.items[node->inputs[1]].matrix_readers++;
+    return prepare_attributes(onnx, node);
+}
+
+// A product with constant weights runs as a convolution, which wants them the other way round. Turning them here, in
+// place, saves every plan the time and the memory of a copy.
+static convoy_status turn_weights(cv_onnx_value *value) {
+    cv_array *array = &value->initializer.array;
+    const cv_tensor *stored = &array->tensor;
+    if (!array->data || stored->rank != 2 || value->readers != value->matrix_readers) return CONVOY_OK;
+    cv_array turned = {cv_tensor_dense(stored->dtype, 2, (int64_t[]){stored->dims[1], stored->dims[0]}), array->data};
+    cv_array copy = {turned.tensor, malloc((size_t)cv_tensor_bytes(stored) + 1)};
+    if (!copy.data) return CV_OUT_OF_MEMORY();
+    memcpy(copy.data, array->data, (size_t)cv_tensor_bytes(stored));
+    copy.tensor.strides[0] = 1;
+    copy.tensor.strides[1] = stored->dims[1];
+    cv_array_copy(&turned, &copy);
+    free(copy.data);
+    *array = turned;
+    value->transposed = true;
+    return CONVOY_OK;
+}
+
+static convoy_status prepare(cv_onnx *onnx, const CvPb__Model *model) {
+    CV_TRY(cv_onnx_flatten(onnx, model));
+    if (onnx->outputs.count == 0) return CV_INVALID("the model has no outputs");
+    CV_TRY(keep_needed_nodes(onnx));
+    for (int i = 0; i < onnx->nodes.count; i++)
+        CV_TRY(cv_onnx_blame(&onnx->nodes.items[i], prepare_node(onnx, &onnx->nodes.items[i])));
+    for (int i = 0; i < onnx->outputs.count; i++) CV_TRY(note_reader(onnx, onnx->outputs.values[i]));
+    for (int i = 0; i < onnx->values.count; i++) CV_TRY(turn_weights(&onnx->values.items[i]));
+    return CONVOY_OK;
+}
+
+// The file's bytes are freed as soon as they are unpacked, so that the weights are never in memory three times.
+static convoy_status load(cv_onnx *onnx, const void *bytes, size_t size) {
+    const CvPb__Model *model = NULL;
+    void *file = NULL;
+    convoy_status status = onnx->path ? cv_onnx_read_file(onnx->path, &file, &size) : CONVOY_OK;
+    if (status == CONVOY_OK) status = cv_onnx_unpack(onnx, file ? file : bytes, size, &model);
+    free(file);
+    return status == CONVOY_OK ? prepare(onnx, model) : status;
+}
+
+static convoy_status create(const char *path, const void *bytes, size_t size, cv_onnx **created) {
+    *created = NULL;
+    cv_onnx *onnx = calloc(1, sizeof *onnx);
+    if (!onnx) return CV_OUT_OF_MEMORY();
+    onnx->path = path;
+    convoy_status status = load(onnx, bytes, size);
+    if (status != CONVOY_OK) {
+        if (path) cv_error_prefix("%s", path);
+        cv_onnx_destroy(onnx);
+        return status;
+    }
+    onnx->path = NULL;
+    *created = onnx;
+    return CONVOY_OK;
+}
+
+convoy_status cv_onnx_open(const char *path, cv_onnx **onnx) { return create(path, NULL, 0, onnx); }
+
+convoy_status cv_onnx_parse(const void *bytes, size_t size, cv_onnx **onnx) { return create(NULL, bytes, size, onnx); }
+
+void cv_onnx_destroy(cv_onnx *onnx) {
+    if (!onnx) return;
+    for (int i = 0; i < onnx->allocations.count; i++) free(onnx->allocations.items[i]);
+    free((void *)onnx->allocations.items);
+    free(onnx->values.items);
+    free(onnx->nodes.items);
+    free(onnx);
+}
+
+convoy_signature cv_onnx_signature(const cv_onnx *onnx) {
+    return (convoy_signature){onnx->inputs.count, onnx->outputs.count, onnx->inputs.infos, onnx->outputs.infos};
+}

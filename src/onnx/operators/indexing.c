@@ -1,0 +1,147 @@
+// Gathers and scatters, all reduced to indexing along one axis.
+#include "onnx/operators/translators.h"
+
+static int gather(cv_translation *t, int data, int indices, int axis) {
+    return cv_build_node(t->builder, &(cv_op){.kind = CV_OP_GATHER, .gather = {axis}}, CV_VALUES(data, indices));
+}
+
+// Constant indices are checked. If they are evenly spaced they are a slice, which needs no kernel; else gives CV_NONE.
+static int gather_as_slice(cv_translation *t, int axis, int64_t size) {
+    cv_numbers indices = cv_onnx_numbers(t, "indices", 1);
+    int64_t first = 0, step = 1;
+    bool even = true;
+    for (int64_t i = 0; i < indices.count; i++) {
+        int64_t index = cv_numbers_integer(&indices, i, 0);
+        CV_EXPECT(t, index >= -size && index < size, "index %" PRId64 " is outside an axis of size %" PRId64, index,
+                  size);
+        if (index < 0) index += size;
+        if (i == 0) first = index;
+        if (i == 1) step = index - first;
+        even = even && step != 0 && index == first + i * step;
+    }
+    return even ? cv_build_slice(t->builder, cv_onnx_input(t, 0), axis, first, step, indices.count) : CV_NONE;
+}
+
+int cv_translate_gather(cv_translation *t) {
+    cv_tensor data = cv_onnx_input_tensor(t, 0), indices = cv_onnx_input_tensor(t, 1);
+    int axis = cv_onnx_axis(t, cv_onnx_integer(t, "axis", 0), data.rank);
+    if (cv_onnx_failed(t)) return CV_NONE;
+    int y = t->builder->graph->values.items[cv_onnx_input(t, 1)].constant ? gather_as_slice(t, axis, data.dims[axis])
+                                                                          : CV_NONE;
+    if (y == CV_NONE) {
+        int64_t dims[CONVOY_MAX_RANK];
+        for (int i = 0; i < data.rank; i++) dims[i] = i == axis ? cv_tensor_elements(&indices) : 1;
+        y = gather(t, cv_onnx_input(t, 0), cv_build_reshape(t->builder, cv_onnx_input(t, 1), data.rank, dims), axis);
+    }
+    convoy_shape shape = {0};
+    cv_onnx_append_range(t, &shape, &data, 0, axis);
+    cv_onnx_append_range(t, &shape, &indices, 0, indices.rank);
+    cv_onnx_append_range(t, &shape, &data, axis + 1, data.rank);
+    return cv_build_reshape(t->builder, y, shape.rank, shape.dims);
+}
+
+int cv_translate_gather_elements(cv_translation *t) {
+    cv_tensor shape = cv_onnx_input_tensor(t, 0), indices = cv_onnx_input_tensor(t, 1);
+    int axis = cv_onnx_axis(t, cv_onnx_integer(t, "axis", 0), shape.rank), data = cv_onnx_input(t, 0);
+    for (int i = 0; i < shape.rank; i++) {
+        CV_EXPECT(t, indices.rank == shape.rank && (i == axis || indices.dims[i] <= shape.dims[i]),
+                  "the indices %s do not fit the data %s", CV_SHAPE_TEXT(&indices), CV_SHAPE_TEXT(&shape));
+        if (i != axis) data = cv_build_slice(t->builder, data, i, 0, 1, indices.dims[i]);
+    }
+    return gather(t, data, cv_onnx_input(t, 1), axis);
+}
+
+// Turns the coordinates along the last axis of input 1 into row numbers among the data's axes from `first` on. A
+// coordinate out of range gives a row past the last.
+static int flatten_coordinates(cv_translation *t, int first) {
+    cv_tensor data = cv_onnx_input_tensor(t, 0), indices = cv_onnx_input_tensor(t, 1);
+    int last = indices.rank - 1, end = first + (int)indices.dims[last];
+    CV_EXPECT(t, !cv_dtype_is_float(indices.dtype), "the indices must be integers");
+    indices.dims[last] = 1;
+    int rows = end == first ? cv_onnx_filled(t, CONVOY_INT64, indices.rank, indices.dims, 0) : CV_NONE;
+    for (int axis = first; axis < end; axis++) {
+        cv_expression e = {.builder = t->builder};
+        double size = (double)data.dims[axis];
+        int given = cv_term_cast(
+            &e, cv_term_read(&e, cv_build_slice(t->builder, cv_onnx_input(t, 1), last, axis - first, 1, 1)),
+            CONVOY_INT64);
+        int negative = cv_term_with_number(&e, CV_TERM_LESS, given, 0);
+        int at = cv_term_select(&e, negative, cv_term_with_number(&e, CV_TERM_ADD, given, size), given);
+        int clamped = cv_term_with_number(&e, CV_TERM_MIN, cv_term_with_number(&e, CV_TERM_MAX, at, 0), size - 1);
+        int inside = cv_term_binary(&e, CV_TERM_EQUAL, at, clamped);
+        int offset = cv_term_with_number(&e, CV_TERM_MUL, at, (double)cv_product(&data, axis + 1, end));
+        int row = cv_term_select(&e, inside, offset, cv_term_number(&e, offset, (double)cv_product(&data, first, end)));
+        rows =
+            cv_build_expression(&e, axis == first ? row : cv_term_binary(&e, CV_TERM_ADD, row, cv_term_read(&e, rows)));
+    }
+    return rows;
+}
+
+// The shape that the coordinates pick out of the data.
+static convoy_shape picked_shape(cv_translation *t, int64_t batch_axes) {
+    cv_tensor data = cv_onnx_input_tensor(t, 0), indices = cv_onnx_input_tensor(t, 1);
+    bool fits =
+        batch_axes >= 0 && batch_axes < indices.rank && indices.dims[indices.rank - 1] <= data.rank - batch_axes;
+    for (int i = 0; fits && i < batch_axes; i++) fits = indices.dims[i] == data.dims[i];
+    convoy_shape shape = {0};
+    if (!fits) {
+        cv_build_fail(t->builder, CONVOY_ERROR_INVALID_MODEL, "the indices %s do not fit the data %s",
+                      CV_SHAPE_TEXT(&indices), CV_SHAPE_TEXT(&data));
+        return shape;
+    }
+    cv_onnx_append_range(t, &shape, &indices, 0, indices.rank - 1);
+    cv_onnx_append_range(t, &shape, &data, (int)(batch_axes + indices.dims[indices.rank - 1]), data.rank);
+    return shape;
+}
+
+int cv_translate_gather_nd(cv_translation *t) {
+    cv_tensor data = cv_onnx_input_tensor(t, 0), indices = cv_onnx_input_tensor(t, 1);
+    int64_t batch_axes = cv_onnx_integer(t, "batch_dims", 0);
+    convoy_shape shape = picked_shape(t, batch_axes);
+    if (cv_onnx_failed(t)) return CV_NONE;
+    int first = (int)batch_axes, end = first + (int)indices.dims[indices.rank - 1];
+    int64_t batch = cv_product(&data, 0, first);
+    int rows = cv_build_reshape(t->builder, flatten_coordinates(t, first),
+                                CV_DIMS(batch, cv_product(&indices, first, indices.rank - 1), 1));
+    int table = cv_build_reshape(t->builder, cv_onnx_input(t, 0),
+                                 CV_DIMS(batch, cv_product(&data, first, end), cv_product(&data, end, data.rank)));
+    return cv_build_reshape(t->builder, gather(t, table, rows, 1), shape.rank, shape.dims);
+}
+
+int cv_onnx_scatter(cv_translation *t, cv_scatter_mode mode, int table, int rows, int updates) {
+    return cv_build_node(t->builder, &(cv_op){.kind = CV_OP_SCATTER, .scatter = {mode}},
+                         CV_VALUES(table, rows, updates));
+}
+
+// Sums in a wide type. An integer mean is rounded down.
+static int scatter_mean(cv_translation *t, int table, int rows, int updates) {
+    cv_tensor data = cv_build_tensor(t->builder, table);
+    convoy_dtype wide = cv_dtype_is_float(data.dtype) ? CONVOY_FLOAT32 : CONVOY_INT64;
+    int wide_table = cv_build_cast(t->builder, table, wide), wide_updates = cv_build_cast(t->builder, updates, wide);
+    int own = cv_onnx_filled(t, wide, CV_DIMS(data.dims[0], 1), 1);
+    int ones = cv_onnx_filled(t, wide, CV_DIMS(cv_build_tensor(t->builder, rows).dims[0], 1), 1);
+    cv_expression e = {.builder = t->builder};
+    int sum = cv_term_read(&e, cv_onnx_scatter(t, CV_SCATTER_ADD, wide_table, rows, wide_updates));
+    int count = cv_term_read(&e, cv_onnx_scatter(t, CV_SCATTER_ADD, own, rows, ones));
+    if (wide == CONVOY_INT64) sum = cv_term_binary(&e, CV_TERM_SUB, sum, cv_onnx_floored_remainder(&e, sum, count));
+    return cv_build_expression(&e, cv_term_cast(&e, cv_term_binary(&e, CV_TERM_DIV, sum, count), data.dtype));
+}
+
+int cv_translate_scatter_nd(cv_translation *t) {
+    cv_tensor data = cv_onnx_input_tensor(t, 0), indices = cv_onnx_input_tensor(t, 1),
+              given = cv_onnx_input_tensor(t, 2);
+    int mode = cv_onnx_choice(t, "reduction", "none add mul max min mean");
+    convoy_shape shape = picked_shape(t, 0);
+    bool fits = given.rank == shape.rank;
+    for (int i = 0; fits && i < shape.rank; i++) fits = given.dims[i] == shape.dims[i];
+    CV_EXPECT(t, fits, "the updates are %s but must be %s", CV_SHAPE_TEXT(&given), CV_SHAPE_TEXT(&shape));
+    int end = (int)indices.dims[indices.rank - 1];
+    int64_t count = cv_product(&indices, 0, indices.rank - 1), width = cv_product(&data, end, data.rank);
+    if (count == 0) return cv_onnx_input(t, 0);
+    int rows = cv_build_reshape(t->builder, flatten_coordinates(t, 0), 1, &count);
+    int table = cv_build_reshape(t->builder, cv_onnx_input(t, 0), CV_DIMS(cv_product(&data, 0, end), width));
+    int updates = cv_build_reshape(t->builder, cv_onnx_input(t, 2), CV_DIMS(count, width));
+    int y =
+        mode > CV_SCATTER_MIN ? scatter_mean(t, table, rows, updates) : cv_onnx_scatter(t, mode, table, rows, updates);
+    return cv_build_reshape(t->builder, y, data.rank, data.dims);
+}

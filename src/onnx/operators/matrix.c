@@ -1,0 +1,98 @@
+// Matrix products. One with constant weights becomes a 1 x 1 convolution, whose kernels pack them ahead of the run.
+#include "onnx/operators/translators.h"
+
+static int swap_last_axes(cv_translation *t, int x) {
+    int rank = cv_build_tensor(t->builder, x).rank, order[CONVOY_MAX_RANK];
+    for (int i = 0; i < rank; i++) order[i] = i < rank - 2 || rank < 2 ? i : 2 * rank - 3 - i;
+    return cv_build_transpose(t->builder, x, order);
+}
+
+static int insert_axis(cv_translation *t, int x, int axis) {
+    cv_tensor tensor = cv_build_tensor(t->builder, x);
+    convoy_shape shape = {0};
+    cv_onnx_append_range(t, &shape, &tensor, 0, axis);
+    cv_onnx_append(t, &shape, 1);
+    cv_onnx_append_range(t, &shape, &tensor, axis, tensor.rank);
+    return cv_build_reshape(t->builder, x, shape.rank, shape.dims);
+}
+
+static int refuse_product(cv_translation *t, const cv_tensor *a, const cv_tensor *b) {
+    return cv_build_fail(t->builder, CONVOY_ERROR_INVALID_MODEL, "the matrices %s and %s cannot be multiplied",
+                         CV_SHAPE_TEXT(a), CV_SHAPE_TEXT(b));
+}
+
+int cv_onnx_multiply(cv_translation *t, int a, int b) {
+    cv_tensor left = cv_build_tensor(t->builder, a), right = cv_build_tensor(t->builder, b);
+    if (left.rank < 2 || right.rank < 2 || left.dims[left.rank - 1] != right.dims[right.rank - 2])
+        return refuse_product(t, &left, &right);
+    int rank = (int)cv_larger(left.rank, right.rank);
+    a = cv_build_raise_rank(t->builder, a, rank);
+    b = cv_build_raise_rank(t->builder, b, rank);
+    if (cv_dtype_is_float(left.dtype)) return cv_build_matmul(t->builder, a, b);
+    // Integer products are rare and small, so they do without a kernel of their own.
+    a = insert_axis(t, a, rank);
+    b = insert_axis(t, b, rank - 2);
+    int products = cv_build_binary(t->builder, CV_TERM_MUL, a, b);
+    return cv_onnx_drop_axes(t, cv_build_reduce(t->builder, products, CV_SUM, 1U << (rank - 1)), 1U << (rank - 1));
+}
+
+static bool has_constant_weights(const cv_translation *t) {
+    const cv_value *b = &t->builder->graph->values.items[cv_onnx_input(t, 1)];
+    return b->constant && b->tensor.rank == 2 && cv_dtype_is_float(b->tensor.dtype) &&
+           cv_tensor_elements(&b->tensor) > 0;
+}
+
+// a [..., K] times weights [N, K], plus a bias [N] or CV_NONE.
+static int convolve_rows(cv_translation *t, int a, int weights, int bias) {
+    cv_tensor shape = cv_build_tensor(t->builder, a), filter = cv_build_tensor(t->builder, weights);
+    int64_t outputs = filter.dims[0], inputs = filter.dims[1];
+    if (shape.rank == 0 || shape.dims[shape.rank - 1] != inputs)
+        return refuse_product(t, &shape, &(cv_tensor){.rank = 2, .dims = {inputs, outputs}});
+    int rows = cv_build_reshape(t->builder, a, CV_DIMS(cv_product(&shape, 0, shape.rank - 1), inputs, 1, 1));
+    weights = cv_build_reshape(t->builder, weights, CV_DIMS(outputs, inputs, 1, 1));
+    int y = cv_build_conv(t->builder, rows, weights, bias, cv_window_square(1, 1, 0), 1);
+    shape.dims[shape.rank - 1] = outputs;
+    return cv_build_reshape(t->builder, y, shape.rank, shape.dims);
+}
+
+// `a` times the node's second input, as NumPy multiplies them. Only constant weights take a bias.
+static int multiply_by_input(cv_translation *t, int a, bool transposed, int bias) {
+    int b = cv_onnx_input(t, 1);
+    transposed = transposed || t->onnx->values.items[t->node->inputs[1]].transposed;
+    if (has_constant_weights(t)) return convolve_rows(t, a, transposed ? b : swap_last_axes(t, b), bias);
+    if (transposed) b = swap_last_axes(t, b);
+    bool one_row = cv_build_tensor(t->builder, a).rank == 1, one_column = cv_build_tensor(t->builder, b).rank == 1;
+    if (one_row) a = insert_axis(t, a, 0);
+    if (one_column) b = insert_axis(t, b, 1);
+    int y = cv_onnx_multiply(t, a, b);
+    if (cv_onnx_failed(t)) return CV_NONE;
+    return cv_onnx_drop_axes(t, y, (unsigned)(one_row | one_column << 1) << (cv_build_tensor(t->builder, y).rank - 2));
+}
+
+int cv_translate_matmul(cv_translation *t) { return multiply_by_input(t, cv_onnx_input(t, 0), false, CV_NONE); }
+
+static int read_scaled(cv_expression *e, int value, float factor) {
+    int term = cv_term_read(e, value);
+    if (factor == 1) return term;
+    convoy_dtype dtype = e->formula.terms[term].dtype;
+    if (cv_dtype_is_float(dtype)) return cv_term_with_number(e, CV_TERM_MUL, term, factor);
+    return cv_term_cast(e, cv_term_with_number(e, CV_TERM_MUL, cv_term_cast(e, term, CONVOY_FLOAT32), factor), dtype);
+}
+
+int cv_translate_gemm(cv_translation *t) {
+    float alpha = cv_onnx_real(t, "alpha", 1), beta = cv_onnx_real(t, "beta", 1);
+    bool transposed = cv_onnx_integer(t, "transB", 0) || t->onnx->values.items[t->node->inputs[1]].transposed;
+    int a = cv_onnx_input(t, 0), c = beta == 0 ? CV_NONE : cv_onnx_input(t, 2);
+    cv_tensor b = cv_onnx_input_tensor(t, 1), addend = cv_build_tensor(t->builder, c);
+    CV_EXPECT(t, b.rank == 2, "the second input %s must be a matrix", CV_SHAPE_TEXT(&b));
+    if (cv_onnx_integer(t, "transA", 0)) a = swap_last_axes(t, a);
+    int64_t columns = b.dims[!transposed];
+    bool one_row = addend.rank > 0 && addend.dims[addend.rank - 1] == columns && cv_tensor_elements(&addend) == columns;
+    if (has_constant_weights(t) && one_row && alpha == 1 && beta == 1)
+        return multiply_by_input(t, a, transposed, cv_build_reshape(t->builder, c, 1, &columns));
+    int product = multiply_by_input(t, a, transposed, CV_NONE);
+    if (alpha == 1 && c == CV_NONE) return product;
+    cv_expression e = {.builder = t->builder};
+    int sum = read_scaled(&e, product, alpha);
+    return cv_build_expression(&e, c == CV_NONE ? sum : cv_term_binary(&e, CV_TERM_ADD, sum, read_scaled(&e, c, beta)));
+}

@@ -1,0 +1,146 @@
+// Softmax and the normalisation layers. Statistics are kept in float32, whatever the input's type.
+#include "onnx/operators/translators.h"
+
+static int normalize(cv_translation *t, int x, cv_normalization kind, unsigned axes) {
+    cv_op op = {.kind = CV_OP_NORMALIZE,
+                .normalize = {kind, axes, kind == CV_STANDARDIZE ? cv_onnx_real(t, "epsilon", 1e-5F) : 0}};
+    return cv_build_node(t->builder, &op, 1, &x);
+}
+
+int cv_translate_softmax(cv_translation *t) {
+    bool one_axis = t->node->opset >= 13; // before that, the input is seen as a matrix
+    int rank = cv_onnx_input_tensor(t, 0).rank;
+    int axis = cv_onnx_axis(t, cv_onnx_integer(t, "axis", one_axis || rank == 1 ? -1 : 1), rank);
+    return normalize(t, cv_onnx_input(t, 0), t->node->op->variant, one_axis ? 1U << axis : cv_axes_from(axis, rank));
+}
+
+// `shift` may be CV_NONE.
+static int scale_and_shift(cv_translation *t, int x, int scale, int shift) {
+    cv_expression e = {.builder = t->builder};
+    int input = cv_term_read(&e, x), scaled = cv_term_binary(&e, CV_TERM_MUL, input, cv_term_read(&e, scale));
+    int y = cv_build_expression(
+        &e, shift == CV_NONE ? scaled : cv_term_binary(&e, CV_TERM_ADD, scaled, cv_term_read(&e, shift)));
+    cv_tensor before = cv_build_tensor(t->builder, x), after = cv_build_tensor(t->builder, y);
+    CV_EXPECT(t, before.rank == after.rank && cv_tensor_elements(&before) == cv_tensor_elements(&after),
+              "the scale and the bias do not broadcast to the input %s", CV_SHAPE_TEXT(&before));
+    return y;
+}
+
+// An input as float32, with its first axis lined up with the channels of x.
+static int along_channels(cv_translation *t, int input) {
+    cv_tensor x = cv_onnx_input_tensor(t, 0), parameter = cv_onnx_input_tensor(t, input);
+    int64_t channels = x.rank > 1 ? x.dims[1] : 1;
+    CV_EXPECT(t, parameter.rank > 0 && parameter.dims[0] == channels,
+              "input %d is %s but the data has %" PRId64 " channels", input, CV_SHAPE_TEXT(&parameter), channels);
+    int64_t dims[CONVOY_MAX_RANK];
+    for (int i = 0; i < x.rank; i++) dims[i] = i > 0 && i <= parameter.rank ? parameter.dims[i - 1] : 1;
+    return cv_build_reshape(t->builder, cv_build_cast(t->builder, cv_onnx_input(t, input), CONVOY_FLOAT32), x.rank,
+                            dims);
+}
+
+typedef struct moments {
+    int mean, variance;
+} moments;
+
+static moments measure(cv_translation *t, unsigned axes) {
+    int x = cv_build_cast(t->builder, cv_onnx_input(t, 0), CONVOY_FLOAT32),
+        mean = cv_build_reduce(t->builder, x, CV_MEAN, axes);
+    int squares = cv_onnx_squares(t, cv_build_binary(t->builder, CV_TERM_SUB, x, mean));
+    return (moments){mean, cv_build_reduce(t->builder, squares, CV_MEAN, axes)};
+}
+
+// `numerator` is CV_NONE for 1.
+static int divide_by_deviation(cv_translation *t, int numerator, int variance) {
+    cv_expression e = {.builder = t->builder};
+    int padded = cv_term_with_number(&e, CV_TERM_ADD, cv_term_read(&e, variance), cv_onnx_real(t, "epsilon", 1e-5F));
+    int top = numerator == CV_NONE ? cv_term_number(&e, padded, 1) : cv_term_read(&e, numerator);
+    return cv_build_expression(&e, cv_term_binary(&e, CV_TERM_DIV, top, cv_term_unary(&e, CV_TERM_SQRT, padded)));
+}
+
+static void update_running(cv_translation *t, int output, int running, int current) {
+    cv_tensor stored = cv_onnx_input_tensor(t, 2 + output);
+    float momentum = cv_onnx_real(t, "momentum", 0.9F);
+    cv_expression e = {.builder = t->builder};
+    int kept = cv_term_with_number(&e, CV_TERM_MUL, cv_term_read(&e, running), momentum);
+    int added = cv_term_with_number(&e, CV_TERM_MUL, cv_term_read(&e, current), 1 - momentum);
+    int updated = cv_build_expression(&e, cv_term_cast(&e, cv_term_binary(&e, CV_TERM_ADD, kept, added), stored.dtype));
+    cv_onnx_set_output(t, output, cv_build_reshape(t->builder, updated, stored.rank, stored.dims));
+}
+
+int cv_translate_batch_norm(cv_translation *t) {
+    int gain = along_channels(t, 1), bias = along_channels(t, 2), mean = along_channels(t, 3),
+        variance = along_channels(t, 4);
+    bool updates = t->node->output_count > 1 && t->node->outputs[1] != CV_NONE;
+    if (cv_onnx_integer(t, "training_mode", updates && t->node->opset < 14)) {
+        moments batch =
+            measure(t, cv_onnx_integer(t, "spatial", 1) ? cv_axes_from(0, cv_onnx_input_tensor(t, 0).rank) & ~2U : 1);
+        update_running(t, 1, mean, batch.mean);
+        update_running(t, 2, variance, batch.variance);
+        mean = batch.mean, variance = batch.variance;
+    }
+    int scale = divide_by_deviation(t, gain, variance);
+    int shift = cv_build_binary(t->builder, CV_TERM_SUB, bias, cv_build_binary(t->builder, CV_TERM_MUL, mean, scale));
+    return scale_and_shift(t, cv_onnx_input(t, 0), scale, shift);
+}
+
+int cv_translate_instance_norm(cv_translation *t) {
+    int scale = along_channels(t, 1), shift = along_channels(t, 2);
+    unsigned axes = cv_axes_from(2, cv_onnx_input_tensor(t, 0).rank);
+    return scale_and_shift(t, normalize(t, cv_onnx_input(t, 0), CV_STANDARDIZE, axes), scale, shift);
+}
+
+int cv_translate_layer_norm(cv_translation *t) {
+    int rank = cv_onnx_input_tensor(t, 0).rank;
+    unsigned axes = cv_axes_from(cv_onnx_axis(t, cv_onnx_integer(t, "axis", -1), rank), rank);
+    if (cv_onnx_wants(t, 1) || cv_onnx_wants(t, 2)) {
+        convoy_dtype dtype = CONVOY_FLOAT32;
+        int64_t stash_type = cv_onnx_integer(t, "stash_type", 1);
+        if (!cv_onnx_failed(t)) t->builder->status = cv_onnx_dtype(stash_type, &dtype);
+        moments rows = measure(t, axes);
+        cv_onnx_set_output(t, 1, cv_build_cast(t->builder, rows.mean, dtype));
+        cv_onnx_set_output(t, 2, cv_build_cast(t->builder, divide_by_deviation(t, CV_NONE, rows.variance), dtype));
+    }
+    return scale_and_shift(t, normalize(t, cv_onnx_input(t, 0), CV_STANDARDIZE, axes), cv_onnx_input(t, 1),
+                           cv_onnx_input(t, 2));
+}
+
+// Opset 18 gives a scale and a bias for each group, and later ones for each channel.
+static int along_groups(cv_translation *t, int input, const convoy_shape *grouped) {
+    cv_tensor parameter = cv_onnx_input_tensor(t, input);
+    int64_t dims[CONVOY_MAX_RANK] = {1, grouped->dims[1], 1, 1, 1, 1, 1, 1};
+    if (cv_tensor_elements(&parameter) != grouped->dims[1]) dims[2] = grouped->dims[2];
+    return cv_build_reshape(t->builder, cv_onnx_input(t, input), grouped->rank, dims);
+}
+
+int cv_translate_group_norm(cv_translation *t) {
+    cv_tensor x = cv_onnx_input_tensor(t, 0);
+    int64_t groups = cv_onnx_integer(t, "num_groups", 0);
+    CV_EXPECT(t, x.rank >= 2 && groups > 0 && x.dims[1] % groups == 0,
+              "%" PRId64 " groups do not divide the channels of %s", groups, CV_SHAPE_TEXT(&x));
+    convoy_shape grouped = {3, {x.dims[0], groups, x.dims[1] / groups}};
+    cv_onnx_append_range(t, &grouped, &x, 2, x.rank);
+    int scale = along_groups(t, 1, &grouped), shift = along_groups(t, 2, &grouped);
+    int split = cv_build_reshape(t->builder, cv_onnx_input(t, 0), grouped.rank, grouped.dims);
+    int y = scale_and_shift(t, normalize(t, split, CV_STANDARDIZE, cv_axes_from(2, grouped.rank)), scale, shift);
+    return cv_build_reshape(t->builder, y, x.rank, x.dims);
+}
+
+// The mean square of neighbouring channels is a pool, over a view in which the channels are rows.
+int cv_translate_lrn(cv_translation *t) {
+    cv_tensor x = cv_onnx_input_tensor(t, 0);
+    int64_t size = cv_onnx_integer(t, "size", 0);
+    CV_EXPECT(t, x.rank >= 2 && size > 0, "it needs a positive size, and an input with channels");
+    cv_op pool = {.kind = CV_OP_POOL,
+                  .pool = {.window = cv_window_square(1, 1, 0), .kind = CV_MEAN, .count_padding = true}};
+    pool.pool.window.taps[0] = size;
+    pool.pool.window.pads_before[0] = (size - 1) / 2;
+    pool.pool.window.pads_after[0] = size / 2;
+    int rows = cv_build_reshape(t->builder, cv_onnx_squares(t, cv_onnx_input(t, 0)),
+                                CV_DIMS(x.dims[0], 1, x.dims[1], cv_product(&x, 2, x.rank)));
+    int energy = cv_build_reshape(t->builder, cv_build_node(t->builder, &pool, 1, &rows), x.rank, x.dims);
+    cv_expression e = {.builder = t->builder};
+    int scaled = cv_term_with_number(&e, CV_TERM_MUL, cv_term_read(&e, energy), cv_onnx_real(t, "alpha", 1e-4F));
+    int base = cv_term_with_number(&e, CV_TERM_ADD, scaled, cv_onnx_real(t, "bias", 1));
+    int divisor = cv_term_with_number(&e, CV_TERM_POW, base, cv_onnx_real(t, "beta", 0.75F));
+    return cv_build_expression(&e, cv_term_binary(&e, CV_TERM_DIV, cv_term_read(&e, cv_onnx_input(t, 0)), divisor));
+}

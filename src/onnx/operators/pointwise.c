@@ -1,0 +1,184 @@
+// Operators that are one formula.
+#include "onnx/operators/translators.h"
+
+#include <math.h>
+
+// The operands of an arithmetic operator. Floats may mix, since they are all computed alike.
+static int read_like(cv_translation *t, cv_expression *e, int input, convoy_dtype dtype) {
+    convoy_dtype own = cv_onnx_input_tensor(t, input).dtype;
+    if (own != dtype && !(cv_dtype_is_float(own) && cv_dtype_is_float(dtype)))
+        cv_build_fail(t->builder, CONVOY_ERROR_INVALID_MODEL, "inputs are %s and %s but must have one type",
+                      convoy_dtype_name(dtype), convoy_dtype_name(own));
+    return cv_term_read(e, cv_onnx_input(t, input));
+}
+
+static int read_input(cv_translation *t, cv_expression *e, int input) {
+    return read_like(t, e, input, cv_onnx_input_tensor(t, 0).dtype);
+}
+
+static int read_float(cv_translation *t, cv_expression *e) { return read_like(t, e, 0, CONVOY_FLOAT32); }
+
+int cv_translate_unary(cv_translation *t) {
+    return cv_build_unary(t->builder, t->node->op->variant, cv_onnx_input(t, 0));
+}
+
+// Older models take the error function of integers.
+int cv_translate_erf(cv_translation *t) {
+    convoy_dtype dtype = cv_onnx_input_tensor(t, 0).dtype;
+    cv_expression e = {.builder = t->builder};
+    int x = read_input(t, &e, 0), real = cv_dtype_is_float(dtype) ? x : cv_term_cast(&e, x, CONVOY_FLOAT32);
+    return cv_build_expression(&e, cv_term_cast(&e, cv_term_unary(&e, CV_TERM_ERF, real), dtype));
+}
+
+int cv_translate_arithmetic(cv_translation *t) {
+    int result = cv_onnx_input(t, 0);
+    for (int i = 1; i < t->node->input_count; i++) {
+        cv_expression e = {.builder = t->builder};
+        int a = cv_term_read(&e, result), b = read_input(t, &e, i);
+        result = cv_build_expression(&e, cv_term_binary(&e, t->node->op->variant, a, b));
+    }
+    return result;
+}
+
+static int compare(cv_translation *t, int left, int right) {
+    cv_expression e = {.builder = t->builder};
+    int a = read_input(t, &e, left), b = read_input(t, &e, right);
+    return cv_build_expression(&e, cv_term_cast(&e, cv_term_binary(&e, t->node->op->variant, a, b), CONVOY_BOOL));
+}
+
+int cv_translate_comparison(cv_translation *t) { return compare(t, 0, 1); }
+
+int cv_translate_mirrored_comparison(cv_translation *t) { return compare(t, 1, 0); }
+
+int cv_translate_not(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    return cv_build_expression(&e, cv_term_with_number(&e, CV_TERM_EQUAL, read_like(t, &e, 0, CONVOY_BOOL), 0));
+}
+
+int cv_translate_where(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    convoy_dtype dtype = cv_onnx_input_tensor(t, 1).dtype;
+    int condition = read_like(t, &e, 0, CONVOY_BOOL), yes = read_like(t, &e, 1, dtype), no = read_like(t, &e, 2, dtype);
+    return cv_build_expression(&e, cv_term_select(&e, condition, yes, no));
+}
+
+int cv_translate_cast(cv_translation *t) {
+    convoy_dtype dtype = cv_onnx_input_tensor(t, 1).dtype;
+    int64_t type = cv_onnx_integer(t, "to", 0);
+    if (t->node->input_count == 1 && !cv_onnx_failed(t)) t->builder->status = cv_onnx_dtype(type, &dtype);
+    return cv_build_cast(t->builder, cv_onnx_input(t, 0), dtype);
+}
+
+int cv_onnx_floored_remainder(cv_expression *e, int a, int b) {
+    int remainder = cv_term_binary(e, CV_TERM_FMOD, a, b), sign = cv_term_unary(e, CV_TERM_SIGN, b);
+    int signs = cv_term_binary(e, CV_TERM_MUL, cv_term_unary(e, CV_TERM_SIGN, remainder), sign);
+    int opposed = cv_term_with_number(e, CV_TERM_LESS, signs, 0);
+    int floored = cv_term_select(e, opposed, cv_term_binary(e, CV_TERM_ADD, remainder, b), remainder);
+    // A float zero takes the divisor's sign too.
+    return cv_term_select(e, remainder, floored, cv_term_with_number(e, CV_TERM_MUL, sign, 0));
+}
+
+int cv_translate_mod(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int a = read_input(t, &e, 0), b = read_input(t, &e, 1);
+    return cv_build_expression(&e, cv_onnx_integer(t, "fmod", 0) ? cv_term_binary(&e, CV_TERM_FMOD, a, b)
+                                                                 : cv_onnx_floored_remainder(&e, a, b));
+}
+
+// A whole power of an integer is exact, whatever the exponent's type.
+static int integer_to_float_power(cv_expression *e, int base, int exponent) {
+    int wide = cv_term_cast(e, base, CONVOY_INT64), real = cv_term_cast(e, base, CONVOY_FLOAT32);
+    int exact = cv_term_binary(e, CV_TERM_POW, wide, cv_term_cast(e, exponent, CONVOY_INT64));
+    int rounded = cv_term_cast(e, cv_term_binary(e, CV_TERM_POW, real, exponent), CONVOY_INT64);
+    int whole = cv_term_binary(e, CV_TERM_EQUAL, cv_term_unary(e, CV_TERM_FLOOR, exponent), exponent);
+    return cv_term_cast(e, cv_term_select(e, whole, exact, rounded), e->formula.terms[base].dtype);
+}
+
+int cv_translate_pow(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int base = read_input(t, &e, 0), exponent = cv_term_read(&e, cv_onnx_input(t, 1));
+    const cv_term power = e.formula.terms[exponent];
+    bool real_base = cv_dtype_is_float(e.formula.terms[base].dtype), real_exponent = cv_dtype_is_float(power.dtype);
+    if (power.kind == CV_TERM_CONSTANT && (real_exponent ? power.real == 2 : power.integer == 2))
+        return cv_build_expression(&e, cv_term_binary(&e, CV_TERM_MUL, base, base));
+    if (!real_base && real_exponent) return cv_build_expression(&e, integer_to_float_power(&e, base, exponent));
+    if (real_base && !real_exponent) exponent = cv_term_cast(&e, exponent, CONVOY_FLOAT32);
+    return cv_build_expression(&e, cv_term_binary(&e, CV_TERM_POW, base, exponent));
+}
+
+int cv_translate_reciprocal(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int x = read_float(t, &e);
+    return cv_build_expression(&e, cv_term_binary(&e, CV_TERM_DIV, cv_term_number(&e, x, 1), x));
+}
+
+int cv_translate_relu(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    return cv_build_expression(&e, cv_term_with_number(&e, CV_TERM_MAX, read_input(t, &e, 0), 0));
+}
+
+static int apply_bound(cv_translation *t, cv_expression *e, int x, cv_term_kind kind, const char *name, int input) {
+    if (cv_onnx_input(t, input) != CV_NONE) return cv_term_binary(e, kind, x, read_input(t, e, input));
+    return cv_onnx_find_attribute(t->node, name) ? cv_term_with_number(e, kind, x, cv_onnx_real(t, name, 0)) : x;
+}
+
+int cv_translate_clip(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int raised = apply_bound(t, &e, read_input(t, &e, 0), CV_TERM_MAX, "min", 1);
+    return cv_build_expression(&e, apply_bound(t, &e, raised, CV_TERM_MIN, "max", 2));
+}
+
+int cv_translate_leaky_relu(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int x = read_float(t, &e);
+    return cv_build_expression(&e, cv_term_with_number(&e, CV_TERM_LEAKY, x, cv_onnx_real(t, "alpha", 0.01F)));
+}
+
+int cv_translate_elu(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int x = read_float(t, &e), curve = cv_term_with_number(&e, CV_TERM_SUB, cv_term_unary(&e, CV_TERM_EXP, x), 1);
+    int scaled = cv_term_with_number(&e, CV_TERM_MUL, curve, cv_onnx_real(t, "alpha", 1));
+    return cv_build_expression(&e, cv_term_select(&e, cv_term_with_number(&e, CV_TERM_LESS, x, 0), scaled, x));
+}
+
+static int scale_and_shift(cv_expression *e, int x, double scale, double shift) {
+    return cv_term_with_number(e, CV_TERM_ADD, cv_term_with_number(e, CV_TERM_MUL, x, scale), shift);
+}
+
+static int hard_sigmoid(cv_expression *e, int x, double slope, double offset) {
+    return cv_term_with_number(e, CV_TERM_MIN,
+                               cv_term_with_number(e, CV_TERM_MAX, scale_and_shift(e, x, slope, offset), 0), 1);
+}
+
+int cv_translate_hard_sigmoid(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int x = read_float(t, &e);
+    return cv_build_expression(&e, hard_sigmoid(&e, x, cv_onnx_real(t, "alpha", 0.2F), cv_onnx_real(t, "beta", 0.5F)));
+}
+
+int cv_translate_hard_swish(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int x = read_float(t, &e);
+    return cv_build_expression(&e, cv_term_binary(&e, CV_TERM_MUL, x, hard_sigmoid(&e, x, 1.0 / 6, 0.5)));
+}
+
+int cv_translate_mish(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int x = read_float(t, &e), gate = cv_term_unary(&e, CV_TERM_TANH, cv_term_unary(&e, CV_TERM_SOFTPLUS, x));
+    return cv_build_expression(&e, cv_term_binary(&e, CV_TERM_MUL, x, gate));
+}
+
+static int approximate_erf(cv_expression *e, int x) {
+    double slope = sqrt(M_2_PI);
+    int factor = scale_and_shift(e, cv_term_binary(e, CV_TERM_MUL, x, x), 0.044715 * slope, slope);
+    return cv_term_unary(e, CV_TERM_TANH, cv_term_binary(e, CV_TERM_MUL, x, factor));
+}
+
+int cv_translate_gelu(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int x = read_float(t, &e);
+    int curve = cv_onnx_choice(t, "approximate", "none tanh")
+                    ? approximate_erf(&e, x)
+                    : cv_term_unary(&e, CV_TERM_ERF, cv_term_with_number(&e, CV_TERM_MUL, x, M_SQRT1_2));
+    return cv_build_expression(&e, cv_term_binary(&e, CV_TERM_MUL, x, scale_and_shift(&e, curve, 0.5, 0.5)));
+}

@@ -1,0 +1,91 @@
+// From bytes to messages, in memory that the model owns.
+#include "base/numbers.h"
+#include "onnx/model.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ALLOCATION_OVERHEAD = 48 }; // about what malloc and our list add to each block
+
+convoy_status cv_onnx_spend(cv_onnx *onnx, size_t bytes) {
+    if (bytes > onnx->allowance)
+        return CV_FAIL(CONVOY_ERROR_UNSUPPORTED,
+                       "the model is over the memory limit of %d times its file's size plus %zu MiB",
+                       CV_ALLOWANCE_RATIO, CV_ALLOWANCE_MARGIN >> 20);
+    onnx->allowance -= bytes;
+    return CONVOY_OK;
+}
+
+convoy_status cv_onnx_allocate(cv_onnx *onnx, size_t count, size_t item_bytes, void *address) {
+    CV_TRY(cv_onnx_spend(onnx, count * item_bytes + ALLOCATION_OVERHEAD));
+    void *memory = calloc(count * item_bytes / 16 + 1, 16);
+    if (!memory || CV_APPEND(&onnx->allocations, memory) != CONVOY_OK) {
+        free(memory);
+        return CV_OUT_OF_MEMORY();
+    }
+    memcpy(address, (void *)&memory, sizeof memory);
+    return CONVOY_OK;
+}
+
+typedef struct unpacking {
+    cv_onnx *onnx;
+    convoy_status status;
+} unpacking;
+
+static void *allocate_block(void *user, size_t size) {
+    unpacking *u = user;
+    void *memory = NULL;
+    if (u->status == CONVOY_OK) u->status = cv_onnx_allocate(u->onnx, size, 1, (void *)&memory);
+    return memory;
+}
+
+// Every block goes with the model, whatever state a damaged file leaves the messages in.
+static void keep_block(void *user, void *memory) { (void)user, (void)memory; }
+
+#define PYTORCH_ADVICE "; export the network with torch.onnx.export"
+
+static const struct {
+    size_t offset;
+    const char *magic, *what;
+} other_formats[] = {
+    {0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
+    {0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint" PYTORCH_ADVICE},
+    {0, "\x80\2", "a pickle, such as a PyTorch checkpoint" PYTORCH_ADVICE},
+    {0, "\x80\3", "a pickle, such as a PyTorch checkpoint" PYTORCH_ADVICE},
+    {0, "\x80\4", "a pickle, such as a PyTorch checkpoint" PYTORCH_ADVICE},
+    {0, "\x80\5", "a pickle, such as a PyTorch checkpoint" PYTORCH_ADVICE},
+    {8, "{\"", "a safetensors file, which has only weights" PYTORCH_ADVICE},
+    {0, "\x89HDF", "an HDF5 file, such as a Keras model; convert it to ONNX"},
+    {4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"},
+    {4, "ORTM", "in ONNX Runtime's own format; use the .onnx file that it was made from"},
+    {0, "\x1f\x8b", "compressed with gzip; unpack it first"},
+    {0, "\x93NUMPY", "a NumPy array"},
+    {0, "\x89PNG", "a PNG picture"},
+    {0, "\xff\xd8\xff", "a JPEG picture"},
+};
+
+static const char *identify(const char *bytes, size_t size) {
+    if (size == 0) return "empty";
+    for (int i = 0; i < CV_COUNT(other_formats); i++) {
+        size_t offset = other_formats[i].offset, length = strlen(other_formats[i].magic);
+        if (size >= offset + length && memcmp(bytes + offset, other_formats[i].magic, length) == 0)
+            return other_formats[i].what;
+    }
+    size_t start = 0;
+    while (start + 1 < size && bytes[start] && strchr(" \t\r\n\xef\xbb\xbf", bytes[start])) start++;
+    if (bytes[start] == '<') return "an HTML or XML page; download the raw file, not the page that shows it";
+    return bytes[start] == '{' ? "JSON text" : NULL;
+}
+
+convoy_status cv_onnx_unpack(cv_onnx *onnx, const void *bytes, size_t size, const CvPb__Model **model) {
+    unpacking u = {onnx, CONVOY_OK};
+    ProtobufCAllocator allocator = {allocate_block, keep_block, &u};
+    onnx->allowance = CV_ALLOWANCE_RATIO * size + CV_ALLOWANCE_MARGIN;
+    *model = size > 0 && size <= INT_MAX ? cv_pb__model__unpack(&allocator, size, bytes) : NULL;
+    CV_TRY(u.status);
+    if (*model && (*model)->graph) return CONVOY_OK;
+    const char *what = identify(bytes, size);
+    if (what) return CV_INVALID("not an ONNX model: it is %s", what);
+    return CV_INVALID("not an ONNX model, or one that is truncated or damaged");
+}
