@@ -37,7 +37,8 @@ typedef struct convoy_model_options {
     convoy_progress_handler *progress;
     void *progress_user;
     convoy_schedule schedule;
-    bool no_graph; // queues each run's launches on streams one by one, and not as one graph
+    bool no_graph;     // queues each run's launches on streams one by one, and not as one graph
+    int cached_shapes; // how many plans convoy_model_run keeps, besides the prepared ones; 0 for 16
 } convoy_model_options;
 
 // Tensors pass in and out dense and row-major.
@@ -60,6 +61,23 @@ CONVOY_API convoy_status convoy_model_load_bytes(const void *bytes, size_t size,
 CONVOY_API void convoy_model_destroy(convoy_model *model);
 CONVOY_API convoy_signature convoy_model_signature(const convoy_model *model);
 CONVOY_API convoy_device convoy_model_device(const convoy_model *model);
+
+// One result of convoy_model_run. Start from all zeros, use it for any number of runs, and then free(data).
+typedef struct convoy_output {
+    convoy_tensor_info info;
+    void *data;
+    size_t capacity; // of `data`, which is replaced when a result needs more
+} convoy_output;
+
+// Runs from host memory, on inputs of any shapes that the model allows; `shapes` is as for convoy_plan_create. A new
+// shape runs at once, untuned, on kernels that all shapes share. On a GPU, a shape that recurs is then tuned in the
+// background, unless tuning is off; its results may change in their last bits when that is done.
+CONVOY_API convoy_status convoy_model_run(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
+                                          convoy_output *outputs);
+// Tunes a plan for convoy_model_run now, and keeps it as long as the model.
+CONVOY_API convoy_status convoy_model_prepare(convoy_model *model, const convoy_shape *shapes);
+// Waits for any tuning in the background. From then on no plan is made or replaced, and new shapes are refused.
+CONVOY_API convoy_status convoy_model_freeze(convoy_model *model);
 
 // Optimises, compiles and tunes. `shapes` has one entry for each input, or is null if the model fixes them all.
 CONVOY_API convoy_status convoy_plan_create(convoy_model *model, const convoy_shape *shapes, convoy_plan **plan);

@@ -19,5 +19,8 @@ void cv_error_prefix(const char *format, ...) CV_PRINTF(1);
         if (try_status != CONVOY_OK) return try_status;                                                                \
     } while (0)
 
+#define CV_REQUIRE(pointer)                                                                                            \
+    CV_TRY((pointer) ? CONVOY_OK : CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%s: `%s` is null", __func__, #pointer))
+
 bool cv_log_enabled(convoy_log_level level);
 void cv_log(convoy_log_level level, const char *format, ...) CV_PRINTF(2);

@@ -83,6 +83,3 @@ static inline convoy_stream cv_stream_of(const cv_device *device, void *native) 
 
 // Fails unless the stream is on `device`. `what` names the thing that is to be used with it.
 convoy_status cv_stream_require_device(convoy_stream stream, const cv_device *device, const char *what);
-
-#define CV_REQUIRE(pointer)                                                                                            \
-    CV_TRY((pointer) ? CONVOY_OK : CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%s: `%s` is null", __func__, #pointer))

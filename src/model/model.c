@@ -7,9 +7,10 @@ static convoy_status check_options(const convoy_model_options *options) {
         (unsigned)options->schedule > CONVOY_SCHEDULE_MEASURED)
         return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT,
                        "the precision, tuning effort or schedule is not one that model.h lists; start from all zeros");
-    if (options->streams < 0 || options->threads < 0)
-        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%d streams and %d threads: give a positive limit, or 0 for none",
-                       options->streams, options->threads);
+    if (options->streams < 0 || options->threads < 0 || options->cached_shapes < 0)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT,
+                       "%d streams, %d threads and %d cached shapes: each must be positive, or 0 for the default",
+                       options->streams, options->threads, options->cached_shapes);
     return CONVOY_OK;
 }
 
@@ -19,7 +20,8 @@ static convoy_status open_device(convoy_model *model) {
     model->target = *cv_device_target(model->device);
     if (!model->target.is_gpu && model->options.threads && model->options.threads < model->target.processors)
         model->target.processors = model->options.threads;
-    return cv_weights_create(model->device, &model->weights);
+    CV_TRY(cv_weights_create(model->device, &model->weights));
+    return cv_plan_cache_create(model);
 }
 
 // Takes `onnx` over, whether or not it succeeds.
@@ -60,6 +62,7 @@ convoy_status convoy_model_load_bytes(const void *bytes, size_t size, const conv
 
 void convoy_model_destroy(convoy_model *model) {
     if (!model) return;
+    cv_plan_cache_destroy(model);
     cv_weights_destroy(model->weights);
     cv_onnx_destroy(model->onnx);
     pthread_mutex_destroy(&model->tuning);

@@ -6,6 +6,7 @@
 #include "tune/tune.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 struct convoy_model {
     cv_onnx *onnx;
@@ -14,6 +15,8 @@ struct convoy_model {
     cv_target target; // the device's, with the limit on threads
     cv_weights *weights;
     pthread_mutex_t tuning; // two searches at once would disturb each other's timings
+    atomic_bool frozen;
+    struct cv_plan_cache *cache;
 };
 
 struct convoy_plan {
@@ -28,10 +31,17 @@ struct convoy_plan {
     convoy_step_info *steps;
 };
 
-#define CV_REQUIRE(pointer)                                                                                            \
-    do {                                                                                                               \
-        if (!(pointer)) return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%s: `%s` is null", __func__, #pointer);         \
-    } while (0)
+typedef enum cv_plan_effort {
+    CV_PLAN_GENERAL,       // at once: nothing is timed, and the kernels are those that other shapes use
+    CV_PLAN_TUNED,         // as the model's options say
+    CV_PLAN_TUNED_QUIETLY, // the same, but nobody waits for it, so it reports no progress
+} cv_plan_effort;
+
+convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, cv_plan_effort effort, convoy_plan **plan);
+
+// The plans that convoy_model_run uses.
+convoy_status cv_plan_cache_create(convoy_model *model);
+void cv_plan_cache_destroy(convoy_model *model);
 
 // The same recipes under other options, ready to run.
 typedef struct cv_variant {

@@ -62,36 +62,48 @@ static convoy_status tune(convoy_plan *plan, const cv_tune_options *options) {
     return cv_program_create(plan->plan, model->device, model->weights, &options->progress, &plan->program);
 }
 
-static convoy_status build(convoy_plan *plan, const convoy_shape *shapes) {
+static convoy_status build(convoy_plan *plan, const convoy_shape *shapes, cv_plan_effort effort) {
     convoy_model *model = plan->model;
     CV_TRY(cv_onnx_translate(model->onnx, shapes, &plan->graph));
     CV_TRY(describe_tensors(plan));
-    CV_TRY(cv_passes_run(&plan->graph,
-                         &(cv_pass_options){.target = &model->target, .precision = model->options.precision}));
-    const cv_tune_options options = {.target = &model->target,
-                                     .device = model->device,
-                                     .effort = model->options.tune,
-                                     .progress = {model->options.progress, model->options.progress_user}};
-    pthread_mutex_lock(&model->tuning);
+    const cv_pass_options passes = {.target = &model->target, .precision = model->options.precision};
+    CV_TRY(cv_passes_run(&plan->graph, &passes));
+    bool general = effort == CV_PLAN_GENERAL;
+    cv_tune_options options = {.target = &model->target,
+                               .device = model->device,
+                               .effort = general ? CONVOY_TUNE_OFF : model->options.tune,
+                               .general = general};
+    if (effort == CV_PLAN_TUNED)
+        options.progress = (cv_progress){model->options.progress, model->options.progress_user};
+    if (!general) pthread_mutex_lock(&model->tuning);
     convoy_status status = tune(plan, &options);
-    pthread_mutex_unlock(&model->tuning);
+    if (!general) pthread_mutex_unlock(&model->tuning);
     CV_TRY(status);
     return describe_steps(plan);
+}
+
+convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, cv_plan_effort effort,
+                            convoy_plan **plan) {
+    *plan = NULL;
+    if (model->frozen)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT,
+                       "the model is frozen, and makes no new plan: prepare these shapes before freezing it");
+    *plan = calloc(1, sizeof **plan);
+    if (!*plan) return CV_OUT_OF_MEMORY();
+    (*plan)->model = model;
+    convoy_status status = build(*plan, shapes, effort);
+    if (status != CONVOY_OK) {
+        convoy_plan_destroy(*plan);
+        *plan = NULL;
+    }
+    return status;
 }
 
 convoy_status convoy_plan_create(convoy_model *model, const convoy_shape *shapes, convoy_plan **plan) {
     CV_REQUIRE(plan);
     *plan = NULL;
     CV_REQUIRE(model);
-    *plan = calloc(1, sizeof **plan);
-    if (!*plan) return CV_OUT_OF_MEMORY();
-    (*plan)->model = model;
-    convoy_status status = build(*plan, shapes);
-    if (status != CONVOY_OK) {
-        convoy_plan_destroy(*plan);
-        *plan = NULL;
-    }
-    return status;
+    return cv_model_plan(model, shapes, CV_PLAN_TUNED, plan);
 }
 
 void convoy_plan_destroy(convoy_plan *plan) {

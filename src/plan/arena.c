@@ -6,8 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Blocks are placed largest first, this many at a time. More pack a long network tighter, in quadratic time.
-enum { WINDOW = 512 };
+enum {
+    WINDOW = 512,          // blocks placed together; more pack a long network tighter, in quadratic time
+    MOST_ATTEMPTS = 128,   // orders tried for one window; more find a smaller arena now and then
+    MOST_EFFORT = 1 << 21, // pairs of blocks that a plan's further attempts may compare
+};
 
 // A buffer, together with those that are computed in place over it.
 typedef struct block {
@@ -79,19 +82,20 @@ static void note_uses(planner *p, const cv_task *task, bool reuse) {
     }
 }
 
+static int64_t end_of(const block *placed) { return placed->offset + placed->bytes; }
+
 // Puts a block in the lowest gap that the blocks it conflicts with leave.
 static void place(planner *p, block *next) {
     next->offset = 0;
-    for (int i = 0; i < p->placed_count && p->placed[i]->offset < next->offset + next->bytes; i++) {
+    for (int i = 0; i < p->placed_count && p->placed[i]->offset < end_of(next); i++) {
         const block *other = p->placed[i];
-        if (other->offset + other->bytes > next->offset && !all_within(other->used, next->finished) &&
+        if (end_of(other) > next->offset && !all_within(other->used, next->finished) &&
             !all_within(next->used, other->finished))
-            next->offset = other->offset + other->bytes;
+            next->offset = end_of(other);
     }
     int at = p->placed_count++;
     for (; at && p->placed[at - 1]->offset > next->offset; at--) p->placed[at] = p->placed[at - 1];
     p->placed[at] = next;
-    p->plan->arena_bytes = cv_larger(p->plan->arena_bytes, next->offset + next->bytes);
 }
 
 // Forgets the placed blocks that are done with before any block from `first` on is used.
@@ -109,13 +113,39 @@ static int compare_sizes(const void *first, const void *second) {
     return a->bytes > b->bytes ? -1 : a->bytes < b->bytes ? 1 : a->number - b->number;
 }
 
+// Places the blocks from `first` on in this order, in place of an earlier attempt. Gives the one that ends highest.
+static int attempt(planner *p, int first, block *const *order, int count) {
+    int kept = 0, highest = 0;
+    for (int i = 0; i < p->placed_count; i++)
+        if (p->placed[i]->number < first) p->placed[kept++] = p->placed[i];
+    p->placed_count = kept;
+    for (int i = 0; i < count; i++) {
+        place(p, order[i]);
+        if (end_of(order[i]) > end_of(order[highest])) highest = i;
+    }
+    return highest;
+}
+
+// The largest blocks go first. Each further attempt gives an earlier choice to the block that stuck out.
 static void place_window(planner *p, int first) {
-    block *window[WINDOW];
+    block *order[WINDOW], *best[WINDOW];
     int count = (int)cv_smaller(WINDOW, p->block_count - first);
-    for (int i = 0; i < count; i++) window[i] = &p->blocks[first + i];
-    qsort((void *)window, (size_t)count, sizeof(block *), compare_sizes);
+    for (int i = 0; i < count; i++) order[i] = &p->blocks[first + i];
+    qsort((void *)order, (size_t)count, sizeof(block *), compare_sizes);
     retire(p, first);
-    for (int i = 0; i < count; i++) place(p, window[i]);
+    int64_t best_end = INT64_MAX;
+    for (int64_t left = cv_smaller(MOST_ATTEMPTS, 1 + MOST_EFFORT / count / p->block_count); left; left--) {
+        int highest = attempt(p, first, order, count);
+        block *outlier = order[highest];
+        if (end_of(outlier) < best_end) memcpy((void *)best, (void *)order, (size_t)count * sizeof(block *));
+        best_end = cv_smaller(best_end, end_of(outlier));
+        if (!highest || best_end <= p->plan->arena_bytes) break;
+        int earlier = left % 2 ? 0 : highest / 2; // by turns, which keeps the orders from going round in a circle
+        memmove((void *)&order[earlier + 1], (void *)&order[earlier], (size_t)(highest - earlier) * sizeof(block *));
+        order[earlier] = outlier;
+    }
+    attempt(p, first, best, count);
+    p->plan->arena_bytes = cv_larger(p->plan->arena_bytes, best_end);
 }
 
 static convoy_status place_buffers(planner *p, bool reuse) {

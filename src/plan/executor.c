@@ -106,9 +106,15 @@ convoy_status cv_executor_enqueue_steps(cv_executor *executor, const void *const
     return CONVOY_OK;
 }
 
+// The CPU's replay runs one launch after another, so only the steps can keep several of its streams busy.
+static bool is_replayed(const cv_executor *executor) {
+    return executor->launches.count &&
+           (executor->stream_count == 1 || cv_device_target(executor->program->device)->is_gpu);
+}
+
 convoy_status cv_executor_prepare_replay(cv_executor *executor) {
     const cv_program *program = executor->program;
-    if (executor->replay || !executor->launches.count) return CONVOY_OK;
+    if (executor->replay || !is_replayed(executor)) return CONVOY_OK;
     return cv_replay_create(program->device, executor->launches.items, executor->launches.count, program->edges.items,
                             program->edges.count, &executor->replay);
 }
@@ -117,7 +123,7 @@ convoy_status cv_executor_enqueue(cv_executor *executor, const void *const *inpu
                                   convoy_stream stream) {
     bool capturing;
     CV_TRY(cv_stream_is_capturing(stream, &capturing));
-    if (capturing || !executor->launches.count) return cv_executor_enqueue_steps(executor, inputs, outputs, stream);
+    if (capturing || !is_replayed(executor)) return cv_executor_enqueue_steps(executor, inputs, outputs, stream);
     CV_TRY(cv_executor_prepare_replay(executor));
     for (int i = 0; i < executor->outer_launches.count; i++) {
         int number = executor->outer_launches.items[i];
