@@ -49,6 +49,9 @@ typedef struct convoy_tensor_info {
     size_t bytes;       // 0 while the shape is open
 } convoy_tensor_info;
 
+// Reads one serialised TensorProto, as in a .pb file of ONNX test data, with float64 as float32. Free `*data`.
+CONVOY_API convoy_status convoy_tensor_parse(const void *bytes, size_t size, convoy_tensor_info *info, void **data);
+
 typedef struct convoy_signature {
     int input_count, output_count;
     const convoy_tensor_info *inputs, *outputs;

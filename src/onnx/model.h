@@ -72,6 +72,9 @@ convoy_status cv_onnx_spend(cv_onnx *onnx, size_t bytes);
 // Sets the pointer at `address` to zeroed memory that lasts as long as the model.
 convoy_status cv_onnx_allocate(cv_onnx *onnx, size_t count, size_t item_bytes, void *address);
 
+// Sets the allowance from `size`. `*message` is null if the bytes are not one of this type.
+convoy_status cv_onnx_unpack_message(cv_onnx *onnx, const ProtobufCMessageDescriptor *type, const void *bytes,
+                                     size_t size, ProtobufCMessage **message);
 // Reads the messages of a file, or says what it is instead of a model.
 convoy_status cv_onnx_unpack(cv_onnx *onnx, const void *bytes, size_t size, const CvPb__Model **model);
 // `*bytes` is to be freed, even after a failure.

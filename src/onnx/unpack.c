@@ -78,12 +78,19 @@ static const char *identify(const char *bytes, size_t size) {
     return bytes[start] == '{' ? "JSON text" : NULL;
 }
 
-convoy_status cv_onnx_unpack(cv_onnx *onnx, const void *bytes, size_t size, const CvPb__Model **model) {
+convoy_status cv_onnx_unpack_message(cv_onnx *onnx, const ProtobufCMessageDescriptor *type, const void *bytes,
+                                     size_t size, ProtobufCMessage **message) {
     unpacking u = {onnx, CONVOY_OK};
     ProtobufCAllocator allocator = {allocate_block, keep_block, &u};
     onnx->allowance = CV_ALLOWANCE_RATIO * size + CV_ALLOWANCE_MARGIN;
-    *model = size > 0 && size <= INT_MAX ? cv_pb__model__unpack(&allocator, size, bytes) : NULL;
-    CV_TRY(u.status);
+    *message = size > 0 && size <= INT_MAX ? protobuf_c_message_unpack(type, &allocator, size, bytes) : NULL;
+    return u.status;
+}
+
+convoy_status cv_onnx_unpack(cv_onnx *onnx, const void *bytes, size_t size, const CvPb__Model **model) {
+    ProtobufCMessage *message;
+    CV_TRY(cv_onnx_unpack_message(onnx, &cv_pb__model__descriptor, bytes, size, &message));
+    *model = (const CvPb__Model *)message;
     if (*model && (*model)->graph) return CONVOY_OK;
     const char *what = identify(bytes, size);
     if (what) return CV_INVALID("not an ONNX model: it is %s", what);
