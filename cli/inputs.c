@@ -68,6 +68,21 @@ static bool parse_picture(byte_span file, const preprocessing *steps, const conv
     return parsed;
 }
 
+// The format has no magic number, so it is what remains to be tried.
+static bool parse_onnx_tensor(byte_span file, convoy_dtype dtype, host_tensor *tensor) {
+    convoy_tensor_info info;
+    host_tensor stored = {0};
+    convoy_status status = convoy_tensor_parse(file.data, file.size, &info, &stored.data);
+    if (status == CONVOY_ERROR_INVALID_ARGUMENT)
+        return FAIL("it is not a .npy, ONNX .pb, PNG or JPEG file, or it is damaged");
+    TRY(succeeds(status));
+    stored.dtype = info.dtype;
+    bool parsed = tensor_create(dtype, &info.shape, tensor);
+    for (size_t i = 0; parsed && i < tensor->elements; i++) parsed = tensor_set(tensor, i, tensor_get(&stored, i));
+    free(stored.data);
+    return parsed;
+}
+
 // The contents decide the format, since names are often wrong.
 static bool parse_file(byte_span file, const preprocessing *steps, const convoy_tensor_info *input,
                        host_tensor *tensor) {
@@ -76,7 +91,7 @@ static bool parse_file(byte_span file, const preprocessing *steps, const convoy_
     if (span_starts_with(file, PNG_MAGIC) || span_starts_with(file, JPEG_MAGIC))
         return parse_picture(file, steps, input, tensor);
     if (span_starts_with(file, "PK\3\4")) return FAIL("it is an archive, such as .npz; save one array with numpy.save");
-    return FAIL("it is not a .npy, ONNX .pb, PNG or JPEG file");
+    return parse_onnx_tensor(file, input->dtype, tensor);
 }
 
 static bool check_shape(const convoy_tensor_info *input, const convoy_shape *shape) {

@@ -1,4 +1,8 @@
 # What users get: libconvoy, shared and static, with no global symbols but convoy_*, and the convoy command.
+# Programs find shared libraries beside themselves, so that they can be copied elsewhere together.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_BUILD_RPATH $ORIGIN)
+
 add_library(convoy_shared SHARED)
 target_link_libraries(convoy_shared PRIVATE convoy_objects)
 target_include_directories(convoy_shared INTERFACE include)
@@ -13,7 +17,7 @@ target_link_libraries(convoy_parts PRIVATE convoy_objects)
 set(merged_object ${PROJECT_BINARY_DIR}/convoy.o)
 add_custom_command(
   OUTPUT ${merged_object}
-  COMMAND ${CMAKE_LINKER} -r -o ${merged_object} --whole-archive $<TARGET_FILE:convoy_parts>
+  COMMAND ${CMAKE_LINKER} -r -o ${merged_object} --whole-archive $<TARGET_FILE:convoy_parts> ${PROTOBUF_C_LIBRARY}
   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=convoy_* ${merged_object}
   DEPENDS convoy_parts
   COMMENT "Merging the static library's objects"
@@ -30,5 +34,4 @@ if(CONVOY_COMMAND)
   add_executable(convoy ${command_sources})
   target_include_directories(convoy PRIVATE cli)
   target_link_libraries(convoy PRIVATE convoy_shared PNG::PNG JPEG::JPEG ${JANSSON_LIBRARY} m pthread)
-  set_target_properties(convoy PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 endif()
