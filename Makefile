@@ -1,11 +1,26 @@
-# `make` only builds. `make demo` and `make test` first install whatever they lack.
+# `make` only builds. `make demo` and `make test` first install whatever they lack, and take DEVICE=cuda:0 or the like.
 BUILD ?= build
+MAKEFLAGS += --no-print-directory
+COMPILE = cmake --build $(BUILD) --parallel $(shell nproc)
 
-.PHONY: all clean
+.PHONY: all demo test test-programs bundle clean
 
 all:
 	cmake -S . -B $(BUILD)
-	cmake --build $(BUILD) --parallel $(shell nproc) --target convoy convoy_static
+	$(COMPILE) --target convoy convoy_static
+
+demo:
+	@scripts/demo.sh $(BUILD) $(or $(DEVICE),auto)
+
+test:
+	@scripts/test.sh $(BUILD) $(DEVICE)
+
+test-programs:
+	cmake -S . -B $(BUILD) -DCONVOY_TESTS=ON
+	$(COMPILE)
+
+bundle: test-programs
+	@scripts/bundle.sh $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

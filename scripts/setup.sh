@@ -1,0 +1,61 @@
+# Sourced from the project's root. `set_up demo|test|ci` installs what that job lacks on Debian or Ubuntu, saying so
+# first, and then puts the project's Python environment on the PATH.
+
+install_packages() {
+    if ! command -v dpkg-query > /dev/null; then
+        echo "This is not Debian or Ubuntu, so install the equivalents of these yourself: $*"
+        return
+    fi
+    local package missing=() as_root=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2> /dev/null) == installed* ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+install_python_packages() {
+    local stamp=.venv/installed-$1
+    if ! cat scripts/requirements-*.txt | cmp -s - "$stamp"; then
+        echo "Installing into .venv the Python packages in scripts/requirements-$1.txt"
+        [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+        .venv/bin/pip install --quiet --requirement "scripts/requirements-$1.txt"
+        cat scripts/requirements-*.txt > "$stamp"
+    fi
+    PATH=$PWD/.venv/bin:$PATH
+}
+
+has_nvrtc() {
+    compgen -G "${CUDA_HOME:-/usr/local/cuda}/lib*/libnvrtc.so.1[23]" > /dev/null ||
+        [[ -n ${CONVOY_NVRTC:-} || $(/sbin/ldconfig -p) == *libnvrtc.so.1[23]* ]]
+}
+
+# NVIDIA's wheels stand in for the CUDA toolkit: NVRTC, and the headers that the tests compare declarations with.
+install_nvrtc() {
+    has_nvrtc && return
+    if [[ ! -e .venv/cuda ]]; then
+        local wheels=('nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*') folder=cu13
+        if [[ $(nvidia-smi 2> /dev/null) == *'CUDA Version: 12'* ]]; then # that driver cannot load what 13 builds
+            wheels=(nvidia-cuda-nvrtc-cu12) folder=cuda_nvrtc
+        fi
+        echo "Installing into .venv, as this machine has no CUDA toolkit: ${wheels[*]}"
+        .venv/bin/pip install --quiet "${wheels[@]}"
+        ln -sfnr .venv/lib/python3*/site-packages/nvidia/$folder .venv/cuda
+    fi
+    export CUDA_HOME=$PWD/.venv/cuda
+}
+
+set_up() {
+    local packages=(build-essential cmake libjansson-dev libjpeg-dev libpng-dev libprotobuf-c-dev libxxhash-dev
+        protobuf-c-compiler python3-venv ca-certificates)
+    [[ $1 == demo ]] || packages+=(libcmocka-dev)
+    [[ $1 != ci ]] || packages+=(clang clang-format clang-tidy git libclang-rt-dev gcc-aarch64-linux-gnu
+        libc6-dev-arm64-cross)
+    install_packages "${packages[@]}"
+    install_python_packages "$1"
+    # The tests compile GPU kernels on any machine; the demo needs a compiler only if there is a GPU.
+    if [[ $1 != demo || $(/sbin/ldconfig -p) == *libcuda.so.1* ]]; then install_nvrtc; fi
+}
