@@ -1,0 +1,62 @@
+"""Fixtures for tests of the built command.
+
+CONVOY_BUILD names the build folder, CONVOY_TEST_DEVICE the device, and CONVOY_TEST_DATA a folder with models/ and
+photos/.
+"""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("CONVOY_BUILD", ROOT / "build")).resolve()
+NAMED_DEVICE = os.environ.get("CONVOY_TEST_DEVICE")
+
+
+class Command:
+    """Runs convoy, and checks its exit status."""
+
+    path = BUILD / "convoy"
+
+    def __call__(self, *arguments, status=0, **options):
+        command = [self.path, *map(str, arguments)]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        result = subprocess.run(command, text=True, errors="replace", timeout=300, **options)
+        assert result.returncode == status, result.stderr
+        return result
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def failure(self, *arguments, **options):
+        """The one message of a command that fails."""
+        result = self(*arguments, status=1, **options)
+        assert not result.stdout
+        assert result.stderr.startswith("convoy: ")
+        assert "\nconvoy: " not in result.stderr
+        return result.stderr
+
+
+@pytest.fixture(scope="session")
+def convoy():
+    os.environ.setdefault("CONVOY_CACHE_DIR", str(BUILD / "cache"))
+    return Command()
+
+
+@pytest.fixture(scope="session", params=[NAMED_DEVICE] if NAMED_DEVICE else ["cpu", "cuda:0"])
+def device(request, convoy):
+    """The device that was asked for, or else both the CPU and a GPU."""
+    found = [entry["name"] for entry in convoy.json("devices")["devices"]]
+    if not NAMED_DEVICE and request.param != "cpu" and request.param not in found:
+        pytest.skip("there is no GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("CONVOY_TEST_DATA"):
+        pytest.skip("CONVOY_TEST_DATA is not set")
+    return Path(os.environ["CONVOY_TEST_DATA"])

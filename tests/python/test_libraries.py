@@ -1,0 +1,50 @@
+"""The libraries, as a C programmer meets them."""
+
+import subprocess
+
+import numpy as np
+import pytest
+import small_models
+from conftest import BUILD, ROOT
+
+from bench import agreement
+
+
+def declared_functions():
+    text = subprocess.check_output(["cc", "-E", "-P", "-Iinclude", "include/convoy/convoy.h"], cwd=ROOT, text=True)
+    declarations = text.split('__attribute__((visibility("default")))')[1:]
+    return {declaration.partition("(")[0].split()[-1].lstrip("*") for declaration in declarations}
+
+
+@pytest.mark.parametrize(("library", "table"), [("libconvoy.so", "--dynamic"), ("libconvoy.a", "--extern-only")])
+def test_a_library_exports_the_public_functions_and_nothing_else(library, table):
+    listing = subprocess.check_output(["nm", table, "--defined-only", BUILD / library], text=True)
+    names = {fields[2] for fields in map(str.split, listing.splitlines()) if len(fields) == 3}
+    assert names == declared_functions()
+    assert all(name.startswith("convoy_") for name in names)
+
+
+def test_the_library_cannot_print_or_exit():
+    listing = subprocess.check_output(["nm", "--dynamic", "--undefined-only", BUILD / "libconvoy.so"], text=True)
+    names = {line.split()[-1].partition("@")[0] for line in listing.splitlines()}
+    assert "malloc" in names
+    assert not names & {"abort", "exit", "_exit", "stdout", "stderr", "printf", "puts", "perror"}
+
+
+@pytest.mark.parametrize(("compiler", "language"), [("cc", ["-xc", "-std=c11"]), ("c++", ["-xc++", "-std=c++11"])])
+def test_each_public_header_compiles_alone(compiler, language):
+    headers = list((ROOT / "include/convoy").glob("*.h"))
+    subprocess.check_call(
+        [compiler, *language, "-fsyntax-only", "-Wall", "-Wpedantic", "-Werror", "-Iinclude", *headers], cwd=ROOT
+    )
+
+
+@pytest.mark.parametrize("library", [["-lconvoy", f"-Wl,-rpath,{BUILD}"], ["-l:libconvoy.a", "-lm"]], ids=["so", "a"])
+def test_the_example_builds_and_classifies(convoy, tmp_path, library):
+    program, model = tmp_path / "classify", small_models.classifier(tmp_path)
+    subprocess.check_call(
+        ["cc", "-Wall", "-Werror", "examples/classify.c", "-Iinclude", f"-L{BUILD}", *library, "-o", program], cwd=ROOT
+    )
+    _, best, _, score = subprocess.check_output([program, model], text=True).split()
+    [expected] = agreement.run_reference(agreement.open_reference(model), [np.zeros((1, 3, 16, 16), np.float32)])
+    assert (int(best), float(score)) == (expected.argmax(), pytest.approx(expected.max(), rel=1e-4))
