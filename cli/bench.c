@@ -1,10 +1,14 @@
 #include "commands.h"
+#include "concurrency.h"
 #include "describe.h"
+#include "profile.h"
 #include "report.h"
 #include "resident.h"
 #include "timing.h"
 
-enum { OPTION_SECONDS = FIRST_COMMAND_OPTION, OPTION_BURST };
+#include <stdlib.h>
+
+enum { OPTION_SECONDS = FIRST_COMMAND_OPTION, OPTION_BURST, OPTION_CONCURRENCY, OPTION_PROFILE, OPTION_TRACE };
 
 // More runs between two events hide the events' own cost, but also average out slow runs.
 enum { GPU_BURST = 20 };
@@ -16,6 +20,11 @@ typedef struct benchmark {
     resident_run run;
     convoy_event *start, *end;
     timing on_device, host_to_host;
+    int concurrency;
+    throughput together;
+    bool profiles;
+    const char *trace_path;
+    profile profile;
 } benchmark;
 
 static error_t parse_option(int key, char *text, struct argp_state *state) {
@@ -23,6 +32,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
     switch (key) {
     case OPTION_SECONDS: bench->seconds = parse_positive(state, "--seconds", text); return 0;
     case OPTION_BURST: bench->burst = parse_count(state, "--burst", text); return 0;
+    case OPTION_CONCURRENCY: bench->concurrency = parse_count(state, "--concurrency", text); return 0;
+    case OPTION_PROFILE: bench->profiles = true; return 0;
+    case OPTION_TRACE: bench->trace_path = text; return 0;
     default: return ARGP_ERR_UNKNOWN;
     }
 }
@@ -31,6 +43,9 @@ static const struct argp_option options[] = {
     {"seconds", OPTION_SECONDS, "S", 0, "How long to time each of the two ways; by default 1", 0},
     {"burst", OPTION_BURST, "N", 0, "The back-to-back runs that one sample averages; by default 20, or 1 on the CPU",
      0},
+    {"concurrency", OPTION_CONCURRENCY, "N", 0, "Also time N contexts that run at once, from host to host", 0},
+    {"profile", OPTION_PROFILE, NULL, 0, "Also show each launch's time, share and distance from the roofline", 0},
+    {"trace", OPTION_TRACE, "FILE", 0, "Write a timeline of one run, which Perfetto opens", 0},
     {0}};
 
 static const struct argp parser = {
@@ -73,6 +88,21 @@ static bool measure(benchmark *bench) {
     return measured;
 }
 
+static bool measure_extras(benchmark *bench) {
+    convoy_plan *plan = bench->session.plan;
+    if (bench->concurrency)
+        TRY(concurrency_measure(&bench->session, bench->concurrency, bench->seconds, &bench->together));
+    if (bench->profiles || bench->trace_path) TRY(profile_measure(plan, bench->seconds, &bench->profile));
+    if (bench->profiles) TRY(succeeds(convoy_plan_roofline(plan, &bench->profile.roofline)));
+    return !bench->trace_path || profile_write_trace(&bench->profile, bench->trace_path);
+}
+
+static json_t *concurrency_json(const benchmark *bench) {
+    return json_pack("{s:i, s:f, s:f, s:f}", "contexts", bench->concurrency, "runs_per_second",
+                     bench->together.runs_per_second, "median_us", bench->together.latency.median_us, "p99_us",
+                     bench->together.latency.p99_us);
+}
+
 static bool print_result(const benchmark *bench) {
     const session *timed = &bench->session;
     const timing *device = &bench->on_device, *host = &bench->host_to_host;
@@ -84,14 +114,20 @@ static bool print_result(const benchmark *bench) {
             "samples", (json_int_t)device->samples, "burst", bench->burst, "host_median_us", host->median_us,
             "host_p99_us", host->p99_us, "host_samples", (json_int_t)host->samples, "build_s", timed->build_seconds);
         json_object_update_new(result, plan_summary_json(&plan));
+        if (bench->concurrency) json_object_set_new(result, "concurrency", concurrency_json(bench));
+        if (bench->profiles) json_object_set_new(result, "profile", profile_json(&bench->profile));
         return print_json(result);
     }
     printf("on the device  median %9.1f us   p99 %9.1f us   %zu samples of %d run%s\n", device->median_us,
            device->p99_us, device->samples, bench->burst, bench->burst == 1 ? "" : "s");
     printf("host to host   median %9.1f us   p99 %9.1f us   %zu single runs\n", host->median_us, host->p99_us,
            host->samples);
+    if (bench->concurrency)
+        printf("%4d at once   median %9.1f us   p99 %9.1f us   %.1f runs a second\n", bench->concurrency,
+               bench->together.latency.median_us, bench->together.latency.p99_us, bench->together.runs_per_second);
     printf("built in %.2f s: ", timed->build_seconds);
     print_plan_summary(&plan);
+    if (bench->profiles) profile_print(&bench->profile);
     return true;
 }
 
@@ -100,8 +136,9 @@ bool command_bench(int argc, char **argv) {
     session *timed = &bench.session;
     settings_parse(argc, argv, TAKES_MODEL | TAKES_INPUTS | TAKES_OUTPUT, &parser, &bench, &timed->given);
     bool done = session_open(timed) && session_load_inputs(timed, true) && session_plan(timed) &&
-                session_create_outputs(timed) && measure(&bench) && session_write_outputs(timed) &&
-                print_result(&bench);
+                session_create_outputs(timed) && measure(&bench) && measure_extras(&bench) &&
+                session_write_outputs(timed) && print_result(&bench);
+    free(bench.profile.times);
     session_close(timed);
     return done;
 }

@@ -1,10 +1,26 @@
 #include "commands.h"
 #include "describe.h"
+#include "dot.h"
 #include "inputs.h"
 #include "report.h"
 #include "session.h"
 
+enum { OPTION_DOT = FIRST_COMMAND_OPTION };
+
+// NOLINTNEXTLINE(readability-non-const-parameter): argp fixes the signature
+static error_t parse_option(int key, char *text, struct argp_state *state) {
+    (void)text;
+    if (key != OPTION_DOT) return ARGP_ERR_UNKNOWN;
+    *(bool *)state->input = true;
+    return 0;
+}
+
+static const struct argp_option options[] = {
+    {"dot", OPTION_DOT, NULL, 0, "Print the plan for Graphviz instead, coloured by stream and with its waits", 0}, {0}};
+
 static const struct argp parser = {
+    .options = options,
+    .parser = parse_option,
     .doc = "Shows an ONNX model's inputs and outputs, and the plan that runs it: each step's stream, operator, node "
            "and kernel. For a model that cannot run, it lists the unsupported operators and exits with status 1."};
 
@@ -12,9 +28,9 @@ static json_t *step_json(const convoy_step_info *step) {
     if (step->kind != CONVOY_STEP_LAUNCH)
         return json_pack("{s:s, s:i, s:i}", "kind", step->kind == CONVOY_STEP_WAIT ? "wait" : "record", "stream",
                          step->stream, "event", step->event);
-    return json_pack("{s:s, s:i, s:o, s:o, s:s, s:I, s:I}", "kind", "launch", "stream", step->stream, "node",
-                     text_json(step->node), "op", text_json(step->op), "kernel", step->kernel, "flops",
-                     (json_int_t)step->flops, "bytes", (json_int_t)step->bytes);
+    return json_pack("{s:s, s:i, s:b, s:o, s:o, s:s, s:I, s:I}", "kind", "launch", "stream", step->stream, "beside",
+                     step->beside, "node", text_json(step->node), "op", text_json(step->op), "kernel", step->kernel,
+                     "flops", (json_int_t)step->flops, "bytes", (json_int_t)step->bytes);
 }
 
 static json_t *plan_json(const convoy_plan *plan) {
@@ -38,7 +54,7 @@ static void print_plan(const convoy_plan *plan) {
     printf("\nstep  stream  %-20s %-48s node\n", "operator", "kernel");
     for (int i = 0; i < info.step_count; i++) {
         const convoy_step_info *step = &info.steps[i];
-        printf("%4d  %6d  ", i, step->stream);
+        printf("%4d  %6d%c ", i, step->stream, step->beside ? '+' : ' ');
         if (step->kind == CONVOY_STEP_LAUNCH) {
             printf("%-20s %-48s ", step->op, step->kernel);
             print_text(stdout, step->node);
@@ -74,10 +90,19 @@ static bool print_result(const session *shown) {
     return true;
 }
 
+static bool draw(const session *shown) {
+    if (!shown->plan) return FAIL("there is no plan to draw");
+    convoy_plan_info info = convoy_plan_describe(shown->plan);
+    print_dot(&info);
+    return true;
+}
+
 bool command_inspect(int argc, char **argv) {
     session shown = {0};
-    settings_parse(argc, argv, TAKES_MODEL, &parser, NULL, &shown.given);
-    bool done = session_open(&shown) && plan_if_shapes_are_known(&shown) && print_result(&shown);
+    bool draws = false;
+    settings_parse(argc, argv, TAKES_MODEL, &parser, &draws, &shown.given);
+    bool done =
+        session_open(&shown) && plan_if_shapes_are_known(&shown) && (draws ? draw(&shown) : print_result(&shown));
     session_close(&shown);
     return done;
 }

@@ -118,6 +118,14 @@ typedef struct convoy_step_time {
 // Times the launches on made-up inputs for about `seconds`. `times` gets one entry for each step; zeros for the others.
 CONVOY_API convoy_status convoy_plan_profile(convoy_plan *plan, double seconds, convoy_step_time *times);
 
+typedef struct convoy_roofline {
+    double flops_per_second, bytes_per_second;
+} convoy_roofline;
+
+// Measures what the device reaches at the plan's precision: on a large convolution, and on a pass over more memory than
+// its caches hold.
+CONVOY_API convoy_status convoy_plan_roofline(convoy_plan *plan, convoy_roofline *roofline);
+
 typedef struct convoy_verification {
     bool agrees;
     double tolerance;      // the relative L2 error allowed at the plan's precision

@@ -39,6 +39,10 @@ typedef enum cv_plan_effort {
 
 convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, cv_plan_effort effort, convoy_plan **plan);
 
+// The parts of that, for a graph from elsewhere: an empty plan, and then all that follows the filling of its graph.
+convoy_status cv_model_start_plan(convoy_model *model, convoy_plan **plan);
+convoy_status cv_model_finish_plan(convoy_plan *plan, cv_plan_effort effort);
+
 // The plans that convoy_model_run uses.
 convoy_status cv_plan_cache_create(convoy_model *model);
 void cv_plan_cache_destroy(convoy_model *model);

@@ -62,10 +62,8 @@ static convoy_status tune(convoy_plan *plan, const cv_tune_options *options) {
     return cv_program_create(plan->plan, model->device, model->weights, &options->progress, &plan->program);
 }
 
-static convoy_status build(convoy_plan *plan, const convoy_shape *shapes, cv_plan_effort effort) {
+convoy_status cv_model_finish_plan(convoy_plan *plan, cv_plan_effort effort) {
     convoy_model *model = plan->model;
-    CV_TRY(cv_onnx_translate(model->onnx, shapes, &plan->graph));
-    CV_TRY(describe_tensors(plan));
     const cv_pass_options passes = {.target = &model->target, .precision = model->options.precision};
     CV_TRY(cv_passes_run(&plan->graph, &passes));
     bool general = effort == CV_PLAN_GENERAL;
@@ -82,8 +80,7 @@ static convoy_status build(convoy_plan *plan, const convoy_shape *shapes, cv_pla
     return describe_steps(plan);
 }
 
-convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, cv_plan_effort effort,
-                            convoy_plan **plan) {
+convoy_status cv_model_start_plan(convoy_model *model, convoy_plan **plan) {
     *plan = NULL;
     if (model->frozen)
         return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT,
@@ -91,7 +88,15 @@ convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, cv_
     *plan = calloc(1, sizeof **plan);
     if (!*plan) return CV_OUT_OF_MEMORY();
     (*plan)->model = model;
-    convoy_status status = build(*plan, shapes, effort);
+    return CONVOY_OK;
+}
+
+convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, cv_plan_effort effort,
+                            convoy_plan **plan) {
+    CV_TRY(cv_model_start_plan(model, plan));
+    convoy_status status = cv_onnx_translate(model->onnx, shapes, &(*plan)->graph);
+    if (status == CONVOY_OK) status = describe_tensors(*plan);
+    if (status == CONVOY_OK) status = cv_model_finish_plan(*plan, effort);
     if (status != CONVOY_OK) {
         convoy_plan_destroy(*plan);
         *plan = NULL;
