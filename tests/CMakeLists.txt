@@ -15,3 +15,4 @@ endforeach()
 
 include(vendor/vendor.cmake)
 include(sim/simulator.cmake OPTIONAL)
+include(fuzz/fuzz.cmake)

@@ -1,0 +1,16 @@
+# Each fuzz_NAME.c here is a libFuzzer target, which scripts/fuzz.sh builds and runs. Other builds only compile it.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/fuzz_*.c)
+foreach(source IN LISTS fuzz_sources)
+  get_filename_component(name ${source} NAME_WE)
+  if(CONVOY_SANITIZE MATCHES fuzzer-no-link)
+    add_executable(${name} ${source})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT ${source})
+  endif()
+  target_link_libraries(${name} PRIVATE convoy_objects)
+endforeach()
+
+set(cli ${PROJECT_SOURCE_DIR}/cli)
+target_include_directories(fuzz_npy PRIVATE ${cli})
+target_sources(fuzz_npy PRIVATE ${cli}/files/npy.c ${cli}/files/file.c ${cli}/tensor.c ${cli}/report.c)
