@@ -1,0 +1,164 @@
+// Stands in for kernels/gpu/intrinsics.h, which says what each of these does.
+#pragma once
+
+#include "kernel.h"
+
+static sim_machine *sim;
+
+#define CV_DEVICE inline
+#define CV_KERNEL(threads, blocks)                                                                                     \
+    static_assert((threads) > 0 && (threads) <= 1024 && (blocks) > 0, "impossible launch bounds");                     \
+    constexpr int sim_most_threads = threads;                                                                          \
+    static void
+#define CV_WARP_SIZE SIM_WARP_SIZE
+
+template <class First, class Second>
+constexpr sim_kernel sim_describe(void (*)(First, Second), sim_kernel kernel) {
+    kernel.argument_bytes[0] = sizeof(First), kernel.argument_bytes[1] = sizeof(Second);
+    return kernel;
+}
+
+template <class First, class Second>
+inline void sim_call(void (*kernel)(First, Second), const void *first, const void *second) {
+    kernel(*(const First *)first, *(const Second *)second);
+}
+
+// The compiler's stand-in puts this after the source.
+#define SIM_ENTRY(name)                                                                                                \
+    static void sim_run(const void *first, const void *second) { sim_call(name, first, second); }                      \
+    extern "C" __attribute__((visibility("default"))) const sim_kernel sim_entry =                                     \
+        sim_describe(name, {#name, __CUDA_ARCH__ / 10, sim_most_threads, {}, sim_run, &sim});
+
+// The host compiler's checks of alignment and of array bounds end here.
+struct sim_place {
+    const char *file;
+    unsigned line;
+};
+
+#define SIM_CHECK_FAILED(check, kind, text)                                                                            \
+    extern "C"                                                                                                         \
+        __attribute__((visibility("protected"))) void __ubsan_handle_##check##_abort(void *place, void *value) {       \
+        sim->fault(kind, text " (%p) at %s:%u", value, ((sim_place *)place)->file, ((sim_place *)place)->line);        \
+        __builtin_unreachable();                                                                                       \
+    }
+SIM_CHECK_FAILED(type_mismatch_v1, SIM_MISALIGNED, "misaligned address")
+SIM_CHECK_FAILED(out_of_bounds, SIM_BAD_ADDRESS, "index outside an array")
+
+extern "C" {
+float fabsf(float), fmodf(float, float), powf(float, float), sqrtf(float), expf(float), exp2f(float), logf(float),
+    log2f(float), log1pf(float), sinf(float), cosf(float), tanhf(float), erff(float), floorf(float), ceilf(float),
+    rintf(float), truncf(float), fmaf(float, float, float), fminf(float, float), fmaxf(float, float);
+double fabs(double), sqrt(double), floor(double), ceil(double), rint(double);
+}
+
+inline int cv_thread() { return sim->thread; }
+inline int cv_block(int axis) { return sim->block[axis]; }
+inline int cv_blocks(int axis) { return sim->blocks[axis]; }
+inline void cv_sync_block(int line = __builtin_LINE()) { sim->sync_block(line); }
+inline void cv_sync_warp() { sim->sync_warp(nullptr, nullptr); }
+inline char *cv_shared() { return sim->shared; }
+
+struct sim_shuffle {
+    unsigned value, result;
+    int lanes;
+
+    static void operate(void *const *lanes) {
+        for (int i = 0; i < SIM_WARP_SIZE; i++) {
+            sim_shuffle *own = (sim_shuffle *)lanes[i];
+            const sim_shuffle *other = own ? (sim_shuffle *)lanes[(i ^ own->lanes) % SIM_WARP_SIZE] : nullptr;
+            if (own) own->result = other ? other->value : ~0U;
+        }
+    }
+};
+
+inline unsigned cv_shuffle_xor(unsigned value, int lanes) {
+    sim_shuffle shuffle = {value, 0, lanes};
+    sim->sync_warp(sim_shuffle::operate, &shuffle);
+    return shuffle.result;
+}
+
+inline void cv_pin(int &) {}
+inline unsigned long long cv_nanoseconds() { return sim->nanoseconds(); }
+inline void cv_wait_for_earlier() { sim->wait_for_earlier(); }
+inline void cv_release_later() { sim->release_later(); }
+
+inline float cv_from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned cv_to_bits(float value) { return __builtin_bit_cast(unsigned, value); }
+
+typedef short sim_shorts __attribute__((vector_size(16)));
+typedef float sim_floats __attribute__((vector_size(16)));
+
+inline float cv_widen_half(unsigned short bits) { return __builtin_ia32_vcvtph2ps(sim_shorts{(short)bits})[0]; }
+
+inline unsigned cv_narrow_halves(float low, float high) {
+    const sim_shorts halves = __builtin_ia32_vcvtps2ph((sim_floats{low, high}), 0);
+    return (unsigned short)halves[0] | (unsigned)(unsigned short)halves[1] << 16;
+}
+
+inline unsigned sim_narrow_bfloat(float x) {
+    const unsigned bits = cv_to_bits(x), kept = bits >> 16, dropped = bits & 0xffffU;
+    return x != x ? 0x7fffU : kept + (dropped > 0x8000U || (dropped == 0x8000U && kept % 2));
+}
+
+inline unsigned cv_narrow_bfloats(float low, float high) {
+    return sim_narrow_bfloat(low) | sim_narrow_bfloat(high) << 16;
+}
+
+inline float cv_max(float a, float b) { return a > b || a != a ? a : b; }
+inline float cv_min(float a, float b) { return -cv_max(-a, -b); }
+// The GPU multiplies by a reciprocal, which is zero for the largest divisors.
+inline float cv_quotient(float a, float b) { return a * (fabsf(b) > 0x1p126F ? 0 : 1 / b); }
+inline float cv_exp(float a) { return exp2f(a * 1.44269504F); }
+
+struct alignas(16) cv_chunk {
+    unsigned words[4];
+};
+
+// It loads even if nothing uses the result, as the GPU does.
+inline cv_chunk cv_load_constant(const cv_chunk *from) {
+    (void)*(const volatile unsigned *)from;
+    return *from;
+}
+
+#if __CUDA_ARCH__ >= 800
+
+inline void cv_copy_async(void *to, const void *from, int bytes) { sim->copy_async(to, from, bytes); }
+inline void cv_copy_commit() { sim->copy_commit(); }
+
+template <int groups>
+inline void cv_copy_wait() {
+    sim->copy_wait(groups);
+}
+
+struct sim_matrix_load {
+    const cv_chunk *row;
+    cv_chunk result;
+
+    static void operate(void *const *lanes) {
+        for (int lane = 0; lane < SIM_WARP_SIZE; lane++)
+            if (!lanes[lane]) sim->fault(SIM_BROKEN_RULE, "lane %d is missing from a load of matrices", lane);
+        for (int lane = 0; lane < SIM_WARP_SIZE; lane++)
+            for (int i = 0; i < 4; i++)
+                ((sim_matrix_load *)lanes[lane])->result.words[i] =
+                    ((sim_matrix_load *)lanes[8 * i + lane / 4])->row->words[lane % 4];
+    }
+};
+
+inline cv_chunk cv_load_matrices(const void *row) {
+    if (row < sim->shared || (const char *)row + 16 > sim->shared + sim->shared_bytes)
+        sim->fault(SIM_BAD_ADDRESS, "a load of matrices from outside shared memory");
+    sim_matrix_load load = {(const cv_chunk *)row, {}};
+    sim->sync_warp(sim_matrix_load::operate, &load);
+    return load.result;
+}
+
+#define CV_MULTIPLY(name, operand)                                                                                     \
+    inline void name(float *sums, const cv_chunk &a, unsigned b0, unsigned b1) {                                       \
+        sim_fragments fragments = {sums, {a.words[0], a.words[1], a.words[2], a.words[3]}, {b0, b1}};                  \
+        sim->sync_warp(sim->multiply[operand], &fragments);                                                            \
+    }
+CV_MULTIPLY(cv_multiply_halves, SIM_HALVES)
+CV_MULTIPLY(cv_multiply_bfloats, SIM_BFLOATS)
+CV_MULTIPLY(cv_multiply_tf32, SIM_TF32)
+
+#endif

@@ -1,0 +1,79 @@
+// Stands in for kernels/gpu/warpgroup_intrinsics.h, which says what each of these does.
+#pragma once
+
+#include "intrinsics.h"
+
+inline unsigned cv_shared_address(const void *pointer) { return (unsigned)((const char *)pointer - sim->shared); }
+
+inline int cv_uniform(int value) {
+    sim->sync_warp(
+        [](void *const *lanes) {
+            for (int i = 0; i < SIM_WARP_SIZE; i++)
+                if (!lanes[i] || *(int *)lanes[i] != *(int *)lanes[0])
+                    sim->fault(SIM_BROKEN_RULE, "lane %d does not share a uniform value", i);
+        },
+        &value);
+    return value;
+}
+
+template <int count>
+inline void cv_shrink_registers() {
+    static_assert(count >= 24 && count <= 256 && count % 8 == 0, "an impossible number of registers");
+    cv_sync_warp();
+}
+
+template <int count>
+inline void cv_grow_registers() {
+    cv_shrink_registers<count>();
+}
+
+struct alignas(8) cv_barrier {
+    short arrivals, missing;
+    int phase;
+};
+
+inline void sim_require_created(const cv_barrier *barrier) {
+    if (barrier->arrivals <= 0) sim->fault(SIM_BROKEN_RULE, "a barrier is used before it is created");
+}
+
+inline void cv_barrier_create(cv_barrier *barrier, int arrivals) { *barrier = {(short)arrivals, (short)arrivals, 0}; }
+
+inline void cv_barrier_arrive(cv_barrier *barrier) {
+    sim_require_created(barrier);
+    if (--barrier->missing) return;
+    barrier->missing = barrier->arrivals;
+    barrier->phase++;
+    sim->notify();
+}
+
+inline void cv_barrier_arrive_after_copies(cv_barrier *barrier) {
+    sim->copy_wait(-1);
+    cv_barrier_arrive(barrier);
+}
+
+inline void cv_barrier_arrive_after_bulk(cv_barrier *barrier, void *to, const void *from, int bytes) {
+    if (bytes <= 0 || bytes % 16 || bytes >= 1 << 20) sim->fault(SIM_BROKEN_RULE, "a bulk copy of %d bytes", bytes);
+    for (int i = 0; i < bytes / 16; i++) ((cv_chunk *)to)[i] = ((const cv_chunk *)from)[i];
+    cv_barrier_arrive(barrier);
+}
+
+inline void cv_barrier_wait(cv_barrier *barrier, int parity) {
+    sim_require_created(barrier);
+    while (barrier->phase % 2 == parity) sim->wait_for_notice();
+}
+
+inline void cv_warpgroup_begin() { cv_sync_warp(); }
+inline void cv_warpgroup_commit() { sim->product_commit(); }
+inline void cv_warpgroup_settle(float &) {}
+
+template <int batches_left>
+inline void cv_warpgroup_wait() {
+    sim->product_wait(batches_left);
+    cv_sync_warp();
+}
+
+template <int columns, bool is_bfloat>
+inline void cv_warpgroup_multiply(float (&sums)[columns / 2], unsigned a_address, unsigned b_address) {
+    static_assert(columns % 32 == 0 && columns >= 32 && columns <= 256, "no such instruction");
+    sim->product_start({sums, a_address, b_address, columns, is_bfloat ? SIM_BFLOATS : SIM_HALVES, 0});
+}
