@@ -64,7 +64,8 @@ int cv_parallel_threads(void) {
     // The main thread's mask, since the caller may be pinned to one CPU.
     int64_t cpus = sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MAX_THREADS;
     cpus = cv_smaller(cpus, cv_quota_cpus("/proc/self/cgroup", "/sys/fs/cgroup"));
-    return thread_limit = (int)cv_smaller(cpus, MAX_THREADS);
+    thread_limit = (int)cv_smaller(cpus, MAX_THREADS);
+    return thread_limit;
 }
 
 static void relax(void) {
