@@ -11,6 +11,7 @@ typedef struct cv_target {
     int processors;        // multiprocessors, or the CPU threads that a launch may use
     int64_t cache_bytes;   // a GPU's L2, or one CPU core's
     cv_instruction_set instruction_set;
+    bool has_bfloat_products; // the CPU multiplies and sums pairs of bfloat16 in one instruction
 
     int warp_size;
     int threads_per_processor, registers_per_processor;

@@ -48,6 +48,13 @@ test_suite *test_suite_create_for(const char *architecture) {
     return suite;
 }
 
+test_suite *test_suite_create_on_cpu(const cv_target *target) {
+    test_suite *suite = test_allocate(sizeof *suite);
+    assert_ok(cv_device_open((convoy_device){.kind = CONVOY_DEVICE_CPU}, &suite->device));
+    suite->target = *target;
+    return suite;
+}
+
 const cv_target *test_suite_target(const test_suite *suite) { return &suite->target; }
 
 test_graph *test_case_start(test_suite *suite, const char *format, ...) {

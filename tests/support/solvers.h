@@ -45,6 +45,8 @@ test_suite *test_suite_create(void);
 // A suite that is only compiled, for a GPU that need not be present.
 test_suite *test_suite_create_for(const char *architecture);
 const cv_target *test_suite_target(const test_suite *suite);
+// A suite that runs on the CPU as if that were `target`, which must use no instructions that it lacks.
+test_suite *test_suite_create_on_cpu(const cv_target *target);
 
 test_graph *test_case_start(test_suite *suite, const char *format, ...) CV_PRINTF(2);
 void test_case_finish(test_suite *suite, test_case_options options);

@@ -52,6 +52,9 @@ convoy_status cv_cpu_describe(cv_device *device) {
     cv_target *target = &device->target;
     CV_TRY(choose_instruction_set(&target->instruction_set));
     snprintf(target->architecture, sizeof target->architecture, "%s", instruction_set_names[target->instruction_set]);
+#ifdef __x86_64__
+    target->has_bfloat_products = target->instruction_set == CV_ISA_AVX512 && __builtin_cpu_supports("avx512bf16");
+#endif
     target->processors = cv_parallel_threads();
     target->cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
     if (target->cache_bytes <= 0) target->cache_bytes = TYPICAL_CACHE_BYTES;

@@ -1,0 +1,81 @@
+// Two-dimensional blocks of elements of any type and strides: copying them, and applying formulas to them.
+#pragma once
+
+#include "base/numbers.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/vector.h"
+
+#define cv_copy_block CV_FOR_BUILD(cv_copy_block)
+#define cv_evaluate CV_FOR_BUILD(cv_evaluate)
+
+// Declares a kernel, or starts its definition.
+#define CV_KERNEL(name)                                                                                                \
+    void CV_FOR_BUILD(cv_cpu_##name)(const cv_pointers *pointers, const void *sizes, int64_t task,                     \
+                                     __attribute__((unused)) int slot)
+CV_KERNEL(pointwise);
+CV_KERNEL(reduce);
+CV_KERNEL(normalize);
+CV_KERNEL(gather);
+CV_KERNEL(resample);
+CV_KERNEL(chain);
+CV_KERNEL(winograd);
+CV_KERNEL(pack);
+
+typedef struct block {
+    void *data;
+    convoy_dtype dtype;
+    int64_t row_step, column_step;
+} block;
+
+typedef struct range {
+    int64_t first, end;
+} range;
+
+// Converts as convoy_convert does.
+void cv_copy_block(block to, block from, int64_t rows, int64_t columns);
+
+// An empty formula copies operand 0. The result may be the very block that an operand is.
+void cv_evaluate(const cv_formula *formula, const block *operands, block result, int64_t rows, int64_t columns);
+
+static inline int64_t length_of(range r) { return r.end - r.first; }
+
+// One of `parts` nearly equal shares of `count` things.
+static inline range share_of(int64_t count, int64_t parts, int64_t part) {
+    return (range){count * part / parts, count * (part + 1) / parts};
+}
+
+// Takes the innermost coordinate out of a flat index.
+static inline int64_t take_coordinate(int64_t *index, int64_t size) {
+    if (size == 1) return 0;
+    int64_t coordinate = *index % size;
+    *index /= size;
+    return coordinate;
+}
+
+INLINE int64_t size_of(convoy_dtype dtype) {
+    return dtype == CONVOY_FLOAT32 ? (int64_t)sizeof(float) : (int64_t)convoy_dtype_size(dtype);
+}
+
+INLINE void *element_at(const void *data, convoy_dtype dtype, int64_t index) {
+    return (char *)data + index * size_of(dtype);
+}
+
+static inline block block_from(block whole, int64_t row, int64_t column) {
+    whole.data = element_at(whole.data, whole.dtype, row * whole.row_step + column * whole.column_step);
+    return whole;
+}
+
+static inline block float_rows(const float *data, int64_t row_step) {
+    return (block){(float *)data, CONVOY_FLOAT32, row_step, 1};
+}
+
+static inline void advance(int64_t *offsets, const cv_cpu_axis *axis, int64_t count) {
+    for (int v = 0; v < CV_CPU_VIEWS; v++) offsets[v] += count * axis->steps[v];
+}
+
+// Adds the offsets of a nest's iteration number `index`.
+static inline void locate(int64_t *offsets, const cv_cpu_nest *nest, int64_t index) {
+    for (int i = nest->rank - 1; i > 0; i--)
+        advance(offsets, &nest->axes[i], take_coordinate(&index, nest->axes[i].size));
+    if (nest->rank) advance(offsets, &nest->axes[0], index);
+}

@@ -1,0 +1,272 @@
+// Runs a chain of layers down a band of rows. Each layer asks the one before it for the rows that it still lacks.
+#include "kernels/cpu/layer.h"
+
+// Positions in a layer's input count from its first real element, so padding has negative ones.
+typedef struct stage {
+    const cv_cpu_layer *layer;
+    const cv_cpu_buffer *buffer;
+    float *memory;
+    range columns, panels; // of the output
+    range held_rows, held_columns;
+} stage;
+
+typedef struct walk {
+    const cv_pointers *pointers;
+    const cv_cpu_chain *chain;
+    place image;
+    stage stages[CV_CPU_MAX_STAGES];
+} walk;
+
+// A layer's input, in 32-bit words, and the position that it starts at.
+typedef struct source {
+    const float *data;
+    int64_t origin[3], steps[3];
+} source;
+
+static range within(range r, int64_t size) {
+    int64_t first = cv_smaller(cv_larger(r.first, 0), r.end);
+    return (range){first, cv_larger(cv_smaller(r.end, size), first)};
+}
+
+// A dense layer reads its padding from its buffer. The others leave those taps out.
+static range inputs_of(const cv_cpu_layer *layer, int axis, range outputs) {
+    const cv_cpu_slide *slide = &layer->slides[axis];
+    int64_t first = outputs.first * slide->stride - slide->pad;
+    range inputs = {first, first + cv_cpu_span(slide, length_of(outputs))};
+    return layer->kind == CV_CPU_DENSE ? inputs : within(inputs, slide->inputs);
+}
+
+static int64_t panels_in_group(const cv_cpu_layer *layer) { return cv_divide_up(layer->outputs, layer->panel); }
+
+static int64_t first_channel(const cv_cpu_layer *layer, int64_t panel) {
+    int64_t in_group = take_coordinate(&panel, panels_in_group(layer));
+    return panel * layer->outputs + in_group * layer->panel;
+}
+
+static range channels_of(const stage *s) {
+    return (range){first_channel(s->layer, s->panels.first), first_channel(s->layer, s->panels.end)};
+}
+
+static const float *weights_of(const walk *w, const cv_cpu_layer *layer) {
+    return view_row(w->pointers, &layer->weights, &w->image).data;
+}
+
+// Where output (plane, row, column) finds its first tap.
+static const float *first_tap_of(const cv_cpu_layer *layer, const source *x, const int64_t *output) {
+    int64_t offset = 0;
+    for (int i = 0; i < 3; i++)
+        offset += (output[i] * layer->slides[i].stride - layer->slides[i].pad - x->origin[i]) * x->steps[i];
+    return x->data + offset;
+}
+
+static void run_dense(const walk *w, const stage *s, const source *x, range rows, sink to) {
+    const cv_cpu_layer *layer = s->layer;
+    const cv_cpu_slide *slides = layer->slides;
+    int64_t depth = cv_cpu_depth(layer->inputs, layer->bfloat), weight_rows = depth;
+    product job = {
+        .x = {NULL, x->steps[CV_ROWS] * slides[CV_ROWS].stride, x->steps[CV_COLUMNS] * slides[CV_COLUMNS].stride},
+        .rows = length_of(rows),
+        .columns = length_of(s->columns),
+        .depth = depth,
+        .bfloat = layer->bfloat};
+    for (int i = 0; i < 3; i++) {
+        job.taps[i] = slides[i].taps, job.tap_steps[i] = x->steps[i] * slides[i].dilation;
+        weight_rows *= slides[i].taps;
+    }
+    if (job.tap_steps[CV_COLUMNS] == depth) job.depth *= job.taps[CV_COLUMNS], job.taps[CV_COLUMNS] = 1;
+
+    const float *corner = first_tap_of(layer, x, (int64_t[]){w->image.at[CV_PLANES], rows.first, s->columns.first});
+    const float *weights = weights_of(w, layer);
+    int64_t in_group = panels_in_group(layer), first = channels_of(s).first;
+    for (int64_t panel = s->panels.first; panel < s->panels.end; panel++) {
+        int64_t group = panel, channel = take_coordinate(&group, in_group) * layer->panel;
+        job.channels = cv_smaller(layer->panel, layer->outputs - channel);
+        int64_t width = cv_round_up(job.channels, LANES);
+        job.x.data = (float *)corner + group * depth;
+        job.bias = weights + (group * cv_round_up(layer->outputs, LANES) + channel) * (1 + weight_rows);
+        job.weights = job.bias + width;
+        job.upcoming = panel + 1 < s->panels.end ? job.weights + weight_rows * width : NULL;
+        job.to = sink_from(to, 0, 0, group * layer->outputs + channel - first);
+        cv_multiply(&job);
+    }
+}
+
+static void run_window(const walk *w, const stage *s, const source *x, range rows, sink to) {
+    const cv_cpu_layer *layer = s->layer;
+    range channels = channels_of(s);
+    window_row job = {.layer = layer,
+                      .x_column = x->origin[CV_COLUMNS],
+                      .pixel_step = x->steps[CV_COLUMNS],
+                      .columns = s->columns,
+                      .channels = length_of(channels)};
+    if (layer->kind == CV_CPU_DEPTHWISE)
+        job.weights = weights_of(w, layer) +
+                      channels.first * (1 + layer->slides[0].taps * layer->slides[1].taps * layer->slides[2].taps);
+    for (int64_t row = rows.first; row < rows.end; row++) {
+        int64_t offset = channels.first;
+        job.first_tap = 0, job.counted_taps = 1;
+        for (int i = CV_PLANES; i <= CV_ROWS; i++) {
+            const cv_cpu_slide *slide = &layer->slides[i];
+            int64_t output = i == CV_ROWS ? row : w->image.at[CV_PLANES];
+            range taps = taps_within(slide, output, 0, slide->inputs);
+            job.taps[i] = length_of(taps), job.tap_steps[i] = x->steps[i] * slide->dilation;
+            job.first_tap = (job.first_tap + taps.first) * layer->slides[i + 1].taps;
+            offset +=
+                (output * slide->stride - slide->pad - x->origin[i]) * x->steps[i] + taps.first * job.tap_steps[i];
+            if (layer->kind == CV_CPU_MEAN)
+                job.counted_taps *= length_of(taps_within(slide, output, slide->counted_first, slide->counted_end));
+        }
+        job.x = x->data + offset;
+        job.to = sink_from(to, row - rows.first, 0, 0);
+        cv_slide_window(&job);
+    }
+}
+
+static convoy_dtype held_type(const stage *s) { return s->layer->bfloat ? CONVOY_BFLOAT16 : CONVOY_FLOAT32; }
+
+static float *held_at(const stage *s, int64_t plane, int64_t row, int64_t column) {
+    const int64_t *steps = s->buffer->steps;
+    return s->memory + (plane * steps[CV_PLANES] + (row - s->held_rows.first) * steps[CV_ROWS] +
+                        (column - s->held_columns.first) * steps[CV_COLUMNS]);
+}
+
+static void clear_columns(const stage *s, int64_t plane, int64_t row, int64_t first, int64_t end) {
+    if (first < end)
+        memset(held_at(s, plane, row, first), 0,
+               (size_t)((end - first) * s->buffer->steps[CV_COLUMNS]) * sizeof(float));
+}
+
+// Zeroes all of `rows` but the real inputs. An odd channel count is padded to a whole pair as well.
+static void clear_padding(const stage *s, int64_t plane, range rows, range real_rows, range real_columns) {
+    bool odd = s->layer->bfloat && s->layer->inputs % 2;
+    for (int64_t row = rows.first; row < rows.end; row++) {
+        bool whole = odd || row < real_rows.first || row >= real_rows.end;
+        clear_columns(s, plane, row, s->held_columns.first, whole ? real_columns.end : real_columns.first);
+        clear_columns(s, plane, row, real_columns.end, s->held_columns.end);
+    }
+}
+
+static void copy_input(const walk *w, const stage *s, int64_t plane, place from, range rows, range columns) {
+    const cv_cpu_view *x = &w->chain->x;
+    int64_t pixels = length_of(columns), rows_at_once = 1;
+    if (x->steps[CV_ROWS] == pixels * x->steps[CV_COLUMNS] &&
+        s->buffer->steps[CV_ROWS] == pixels * s->buffer->steps[CV_COLUMNS])
+        rows_at_once = length_of(rows);
+    from.at[CV_COLUMNS] = columns.first;
+    for (int64_t row = rows.first; row < rows.end; row += rows_at_once) {
+        from.at[CV_ROWS] = row;
+        block to = {held_at(s, plane, row, columns.first), held_type(s),
+                    s->buffer->steps[CV_COLUMNS] * (s->layer->bfloat ? 2 : 1), 1};
+        cv_copy_block(to, view_row(w->pointers, x, &from), rows_at_once * pixels, s->layer->groups * s->layer->inputs);
+    }
+}
+
+static void run_stage(walk *w, int index, range rows, grid sums, const cv_cpu_view *y);
+
+// Fills one plane's new rows, from the chain's input or from the layer before.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the chain is long
+static void fill_rows(walk *w, int index, int64_t plane, int64_t input_plane, range rows) {
+    const stage *s = &w->stages[index];
+    const cv_cpu_slide *slides = s->layer->slides;
+    range real_rows = within(rows, slides[CV_ROWS].inputs),
+          columns = within(s->held_columns, slides[CV_COLUMNS].inputs);
+    if (input_plane < 0 || input_plane >= slides[CV_PLANES].inputs || !length_of(columns))
+        real_rows.end = real_rows.first;
+    clear_padding(s, plane, rows, real_rows, columns);
+    if (!length_of(real_rows)) return;
+    if (index) {
+        grid to = {held_at(s, plane, real_rows.first, columns.first), s->buffer->steps[CV_ROWS],
+                   s->buffer->steps[CV_COLUMNS]};
+        run_stage(w, index - 1, real_rows, to, NULL);
+    } else {
+        place from = w->image;
+        from.at[CV_PLANES] = input_plane;
+        copy_input(w, s, plane, from, real_rows, columns);
+    }
+}
+
+// Makes the stage's buffer hold `rows`, keeping those that it has.
+// NOLINTNEXTLINE(misc-no-recursion)
+static source hold_rows(walk *w, int index, range rows) {
+    stage *s = &w->stages[index];
+    const cv_cpu_slide *planes = &s->layer->slides[CV_PLANES];
+    const int64_t *steps = s->buffer->steps;
+    int64_t kept =
+        rows.first < s->held_rows.first ? 0 : cv_larger(cv_smaller(s->held_rows.end, rows.end) - rows.first, 0);
+    int64_t first_plane = w->image.at[CV_PLANES] * planes->stride - planes->pad, column = s->held_columns.first;
+    for (int64_t tap = 0; tap < planes->taps && kept; tap++)
+        memmove(held_at(s, tap * planes->dilation, s->held_rows.first, column),
+                held_at(s, tap * planes->dilation, rows.first, column),
+                (size_t)(kept * steps[CV_ROWS]) * sizeof(float));
+    s->held_rows = rows;
+    for (int64_t tap = 0; tap < planes->taps; tap++)
+        fill_rows(w, index, tap * planes->dilation, first_plane + tap * planes->dilation,
+                  (range){rows.first + kept, rows.end});
+    return (source){s->memory, {first_plane, rows.first, column}, {steps[0], steps[1], steps[2]}};
+}
+
+static source whole_input(const walk *w) {
+    place origin = w->image;
+    origin.at[CV_PLANES] = 0;
+    const cv_cpu_view *x = &w->chain->x;
+    return (source){view_row(w->pointers, x, &origin).data, {0}, {x->steps[0], x->steps[1], x->steps[2]}};
+}
+
+static place corner_of(const walk *w, const stage *s, range rows) {
+    place corner = w->image;
+    corner.at[CV_ROWS] = rows.first, corner.at[CV_COLUMNS] = s->columns.first, corner.channel = channels_of(s).first;
+    return corner;
+}
+
+// Computes some rows of a layer into `sums`, and from there into `y` unless that is null.
+// NOLINTNEXTLINE(misc-no-recursion)
+static void run_stage(walk *w, int index, range rows, grid sums, const cv_cpu_view *y) {
+    const stage *s = &w->stages[index];
+    source x =
+        !index && w->chain->reads_in_place ? whole_input(w) : hold_rows(w, index, inputs_of(s->layer, CV_ROWS, rows));
+    place corner = corner_of(w, s, rows);
+    sink to = sink_into(sums, w->pointers, &s->layer->epilogue, &corner);
+    (s->layer->kind == CV_CPU_DENSE ? run_dense : run_window)(w, s, &x, rows, to);
+    complete(w->pointers, &s->layer->epilogue, y, sums, corner,
+             (int64_t[]){length_of(rows), length_of(s->columns), length_of(channels_of(s))});
+}
+
+static void lay_out_stages(walk *w, float *scratch, range columns) {
+    for (int i = w->chain->layer_count - 1; i >= 0; i--) {
+        const cv_cpu_layer *layer = &w->chain->layers[i];
+        w->stages[i] = (stage){.layer = layer,
+                               .buffer = &w->chain->buffers[i],
+                               .memory = scratch + w->chain->buffers[i].offset,
+                               .columns = columns,
+                               .panels = {0, layer->groups * panels_in_group(layer)},
+                               .held_columns = inputs_of(layer, CV_COLUMNS, columns)};
+        columns = within(w->stages[i].held_columns, layer->slides[CV_COLUMNS].inputs);
+    }
+}
+
+CV_KERNEL(chain) {
+    const cv_cpu_chain *chain = sizes;
+    int last = chain->layer_count - 1;
+    const cv_cpu_slide *slides = chain->layers[last].slides;
+    float *scratch = (float *)pointers->at[chain->scratch_pointer] + slot * chain->slot_floats;
+    walk w = {.pointers = pointers, .chain = chain};
+    lay_out_stages(&w, scratch,
+                   share_of(slides[CV_COLUMNS].outputs, chain->strips, take_coordinate(&task, chain->strips)));
+    stage *s = &w.stages[last];
+    range band = share_of(slides[CV_ROWS].outputs, chain->bands, take_coordinate(&task, chain->bands));
+    w.image.at[CV_PLANES] = take_coordinate(&task, slides[CV_PLANES].outputs);
+    for (int i = CV_CPU_BATCH_AXES - 1; i >= 0; i--) w.image.batch[i] = take_coordinate(&task, chain->batch[i]);
+    s->panels = share_of(s->panels.end, chain->parts, task);
+
+    grid result = {scratch + chain->result.offset, chain->result.steps[CV_ROWS], chain->result.steps[CV_COLUMNS]};
+    int64_t steps = cv_divide_up(length_of(band), chain->step_rows);
+    for (int64_t step = 0; step < steps; step++) {
+        range rows = share_of(length_of(band), steps, step);
+        rows.first += band.first, rows.end += band.first;
+        place corner = corner_of(&w, s, rows);
+        if (chain->writes_in_place)
+            run_stage(&w, last, rows, view_grid(pointers, &chain->y, &corner), NULL);
+        else
+            run_stage(&w, last, rows, result, &chain->y);
+    }
+}

@@ -1,0 +1,150 @@
+// Copies between any two types and layouts.
+#include "kernels/cpu/block.h"
+
+typedef uint8_t byte_vec __attribute__((vector_size(LANES)));
+
+// Whole vectors are copied inline, and only the rest through the C library.
+INLINE void copy_lanes(void *to, const void *from, int count, size_t size) {
+    if (count == LANES)
+        memcpy(to, from, LANES * size);
+    else
+        memcpy(to, from, (size_t)count * size);
+}
+
+INLINE vec load_as_floats(const void *from, convoy_dtype dtype, int count) {
+    if (dtype == CONVOY_FLOAT32) return load_part(from, count);
+    if (dtype == CONVOY_UINT8) {
+        byte_vec bytes = {0};
+        copy_lanes(&bytes, from, count, 1);
+        return __builtin_convertvector(__builtin_convertvector(bytes, ivec), vec);
+    }
+    half_vec halves = {0};
+    copy_lanes(&halves, from, count, 2);
+    return dtype == CONVOY_FLOAT16 ? widen_halves(halves) : (vec)(__builtin_convertvector(halves, uvec) << 16);
+}
+
+INLINE void store_floats_as(void *to, convoy_dtype dtype, vec x, int count) {
+    if (dtype == CONVOY_FLOAT32) {
+        store_part(to, x, count);
+        return;
+    }
+    half_vec halves = dtype == CONVOY_FLOAT16 ? narrow_to_halves(x) : __builtin_convertvector(bfloat_bits(x), half_vec);
+    copy_lanes(to, &halves, count, 2);
+}
+
+// Both have their columns side by side.
+INLINE void convert_rows(block to, block from, int64_t rows, int64_t columns) {
+    int64_t to_size = size_of(to.dtype), from_size = size_of(from.dtype), whole = columns / LANES * LANES;
+    for (int64_t r = 0; r < rows; r++) {
+        char *out = (char *)to.data + r * to.row_step * to_size;
+        const char *in = (char *)from.data + r * from.row_step * from_size;
+        for (int64_t c = 0; c < whole; c += LANES)
+            store_floats_as(out + c * to_size, to.dtype, load_as_floats(in + c * from_size, from.dtype, LANES), LANES);
+        int rest = (int)(columns - whole);
+        if (rest)
+            store_floats_as(out + whole * to_size, to.dtype, load_as_floats(in + whole * from_size, from.dtype, rest),
+                            rest);
+    }
+}
+
+// The target has its columns side by side, and the source its rows.
+INLINE void convert_transposed(block to, block from, int64_t rows, int64_t columns) {
+    int64_t to_size = size_of(to.dtype), from_size = size_of(from.dtype);
+    for (int64_t r = 0; r < rows; r += LANES) {
+        for (int64_t c = 0; c < columns; c += LANES) {
+            int height = lanes_of(rows - r), width = lanes_of(columns - c);
+            const char *in = (char *)from.data + (r + c * from.column_step) * from_size;
+            char *out = (char *)to.data + (r * to.row_step + c) * to_size;
+            vec square[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++) square[i] =
+                i < width ? load_as_floats(in + i * from.column_step * from_size, from.dtype, height) : (vec){0};
+            transpose(square);
+            UNROLLED for (int i = 0; i < LANES; i++) {
+                if (i < height) store_floats_as(out + i * to.row_step * to_size, to.dtype, square[i], width);
+            }
+        }
+    }
+}
+
+static void repeat_columns(block to, block from, int64_t rows, int64_t columns) {
+    for (int64_t r = 0; r < rows; r++) {
+        vec value = splat(((const float *)from.data)[r * from.row_step]);
+        for (int64_t c = 0; c < columns; c += LANES)
+            store_part((float *)to.data + r * to.row_step + c, value, lanes_of(columns - c));
+    }
+}
+
+INLINE block as_floats(block b) { return (block){b.data, CONVOY_FLOAT32, b.row_step, b.column_step}; }
+static block swapped(block b) { return (block){b.data, b.dtype, b.column_step, b.row_step}; }
+
+// Gives false if vectors do not suit the types or the layouts.
+static bool copy_vectors(block to, block from, int64_t rows, int64_t columns) {
+    if (to.column_step != 1 || !cv_dtype_is_float(to.dtype)) return false;
+    if (to.dtype == CONVOY_FLOAT32 && from.dtype == CONVOY_FLOAT32) {
+        if (from.column_step == 1)
+            convert_rows(as_floats(to), as_floats(from), rows, columns);
+        else if (from.column_step == 0)
+            repeat_columns(to, from, rows, columns);
+        else if (from.row_step == 1)
+            convert_transposed(as_floats(to), as_floats(from), rows, columns);
+        else
+            return false;
+        return true;
+    }
+    if (!cv_dtype_is_float(from.dtype) && from.dtype != CONVOY_UINT8) return false;
+    if (from.column_step == 1)
+        convert_rows(to, from, rows, columns);
+    else if (from.row_step == 1)
+        convert_transposed(to, from, rows, columns);
+    else
+        return false;
+    return true;
+}
+
+INLINE void move_elements(block to, block from, int64_t rows, int64_t columns, int64_t size) {
+    for (int64_t r = 0; r < rows; r++) {
+        char *out = (char *)to.data + r * to.row_step * size;
+        const char *in = (char *)from.data + r * from.row_step * size;
+        if (to.column_step == 1 && from.column_step == 1)
+            memcpy(out, in, (size_t)(columns * size));
+        else
+            for (int64_t c = 0; c < columns; c++)
+                memcpy(out + c * to.column_step * size, in + c * from.column_step * size, (size_t)size);
+    }
+}
+
+static void convert_elements(block to, block from, int64_t rows, int64_t columns) {
+    for (int64_t r = 0; r < rows; r++) {
+        for (int64_t c = 0; c < columns; c++) {
+            int64_t out = r * to.row_step + c * to.column_step, in = r * from.row_step + c * from.column_step;
+            if (cv_dtype_is_float(from.dtype))
+                cv_store_float(to.data, to.dtype, out, cv_load_float(from.data, from.dtype, in));
+            else
+                cv_store_integer(to.data, to.dtype, out, cv_load_integer(from.data, from.dtype, in));
+        }
+    }
+}
+
+static void copy_elements(block to, block from, int64_t rows, int64_t columns) {
+    switch (to.dtype == from.dtype ? size_of(to.dtype) : 0) {
+    case 1: move_elements(to, from, rows, columns, 1); break;
+    case 2: move_elements(to, from, rows, columns, 2); break;
+    case 4: move_elements(to, from, rows, columns, 4); break;
+    case 8: move_elements(to, from, rows, columns, 8); break;
+    default: convert_elements(to, from, rows, columns);
+    }
+}
+
+void cv_copy_block(block to, block from, int64_t rows, int64_t columns) {
+    if (columns == 1 || (rows > 1 && to.row_step == 1 && to.column_step != 1)) {
+        int64_t old_rows = rows;
+        to = swapped(to), from = swapped(from), rows = columns, columns = old_rows;
+    }
+    if (to.row_step == columns * to.column_step && from.row_step == columns * from.column_step)
+        columns *= rows, rows = 1;
+    if (copy_vectors(to, from, rows, columns)) return;
+    if (columns < LANES && rows > columns)
+        copy_elements(swapped(to), swapped(from), columns, rows);
+    else
+        copy_elements(to, from, rows, columns);
+}

@@ -1,0 +1,195 @@
+// What solvers know of the CPU kernels: the sizes that each takes, and one table of them for each instruction set.
+// Steps and offsets count elements.
+#pragma once
+
+#include "device/device.h"
+#include "graph/operators.h"
+
+enum {
+    CV_CPU_BLOCK = 256,                 // elements that a formula is applied to at once; more would leave the L1 cache
+    CV_CPU_VIEWS = CV_MAX_OPERANDS + 1, // a formula's operands and its result
+    CV_CPU_BATCH_AXES = CONVOY_MAX_RANK - 2,
+    CV_CPU_MAX_STAGES = 4,
+    CV_CPU_MAX_WINOGRAD_TILES = 64, // in a block
+    CV_CPU_MAX_VECTORS = 4, // across a panel: the output channels whose weights are packed and multiplied together
+};
+
+// Nested loops over several tensors at once, the innermost last.
+typedef struct cv_cpu_axis {
+    int64_t size, steps[CV_CPU_VIEWS];
+} cv_cpu_axis;
+
+typedef struct cv_cpu_nest {
+    int rank;
+    cv_cpu_axis axes[CONVOY_MAX_RANK];
+} cv_cpu_nest;
+
+// Pointers: the operands, then the result. A piece is a part of one plane, and a task is a run of pieces.
+typedef struct cv_cpu_pointwise {
+    cv_formula formula;
+    int operand_count;
+    convoy_dtype dtypes[CV_CPU_VIEWS];
+    cv_cpu_nest planes;
+    cv_cpu_axis rows, columns;
+    int64_t piece_rows, piece_columns, pieces, tasks;
+} cv_cpu_pointwise;
+
+// Reductions and normalisations. Pointers: x, the epilogue's other operands, then the result. A set is the elements
+// that make one statistic. With `side_by_side` each column belongs to another set, and otherwise all to the same one.
+typedef struct cv_cpu_statistics {
+    cv_reduction reduction;
+    bool last_index;
+    cv_normalization normalization;
+    float epsilon;
+    cv_formula formula;
+    int operand_count;
+    convoy_dtype dtypes[CV_CPU_VIEWS];
+    bool side_by_side;
+    cv_cpu_nest kept, reduced;
+    cv_cpu_axis rows, columns; // the rows are reduced
+    int64_t set_size, piece_columns, pieces, tasks;
+} cv_cpu_statistics;
+
+// Pointers: data, indices, result. The data's steps are 0 along the gathered axis.
+typedef struct cv_cpu_gather {
+    convoy_dtype dtype, index_dtype, result_dtype;
+    cv_cpu_nest lines;
+    cv_cpu_axis columns;
+    int64_t axis_size, axis_step, piece_columns, pieces, tasks;
+} cv_cpu_gather;
+
+// Pointers: x, y, scratch, then positions and weights for each table. In the axes, view 0 is x and view 1 is y.
+typedef struct cv_cpu_resample {
+    convoy_dtype x_dtype, y_dtype;
+    float fill;
+    int table_count; // the last table is that of the innermost resampled axis
+    struct cv_cpu_table {
+        cv_cpu_axis axis;
+        int64_t inputs, taps;
+    } tables[3];
+    cv_cpu_nest images;
+    cv_cpu_axis channels;
+    int64_t lines, tasks, slot_floats;
+} cv_cpu_resample;
+
+// A tensor as a batch of images with planes, rows, columns and channels.
+enum { CV_PLANES, CV_ROWS, CV_COLUMNS };
+
+typedef struct cv_cpu_view {
+    int pointer;
+    convoy_dtype dtype;
+    int64_t offset, batch_steps[CV_CPU_BATCH_AXES], steps[3], channel_step;
+} cv_cpu_view;
+
+typedef enum cv_cpu_activation {
+    CV_CPU_IDENTITY,
+    CV_CPU_CLAMP,      // between `low` and `high`
+    CV_CPU_LEAKY,      // negative values times `scale`
+    CV_CPU_SILU,       // x * sigmoid(x)
+    CV_CPU_HARD_SWISH, // x * clamp(x * scale + shift)
+} cv_cpu_activation;
+
+// The common epilogues, which are applied while the sums are still in registers.
+typedef struct cv_cpu_finish {
+    cv_cpu_activation activation;
+    float low, high, scale, shift;
+    bool adds_before, adds_after; // operand 1 is added before or after the activation
+} cv_cpu_finish;
+
+// The finish comes first. What it cannot do is left in the formula, which may be empty.
+typedef struct cv_cpu_epilogue {
+    cv_cpu_finish finish;
+    cv_formula formula;
+    int operand_count;
+    cv_cpu_view operands[CV_MAX_OPERANDS]; // the first stands for the sums, and is not used
+} cv_cpu_epilogue;
+
+// A sliding window along one axis. A negative pad skips inputs.
+typedef struct cv_cpu_slide {
+    int64_t inputs, outputs, taps, stride, dilation, pad;
+    int64_t counted_first, counted_end; // a mean divides by the number of its taps within these inputs
+} cv_cpu_slide;
+
+typedef enum cv_cpu_layer_kind { CV_CPU_DENSE, CV_CPU_DEPTHWISE, CV_CPU_MAXIMUM, CV_CPU_MEAN } cv_cpu_layer_kind;
+
+// A convolution, matrix product or pooling. Only a dense layer has groups.
+typedef struct cv_cpu_layer {
+    cv_cpu_layer_kind kind;
+    cv_cpu_slide slides[3];
+    int64_t groups, inputs, outputs; // channels in each group
+    int64_t panel;                   // output channels
+    bool bfloat;                     // operands are rounded to bfloat16 and multiplied in pairs
+    cv_cpu_view weights;             // packed
+    cv_cpu_epilogue epilogue;
+} cv_cpu_layer;
+
+// Where a thread keeps some rows of a layer's input, with the channels innermost.
+typedef struct cv_cpu_buffer {
+    int64_t offset, steps[3]; // in 32-bit words
+} cv_cpu_buffer;
+
+// Layers that run together, a few rows at a time, so that what passes between them stays in the cache. A task is one
+// part of the last layer's panels, in one band of rows and one strip of columns of one plane of one image.
+typedef struct cv_cpu_chain {
+    cv_cpu_view x, y;
+    int64_t batch[CV_CPU_BATCH_AXES];
+    int64_t parts, bands, strips, step_rows;
+    int scratch_pointer;
+    int64_t slot_floats;
+    bool reads_in_place, writes_in_place; // else through the first buffer, and through `result`
+    cv_cpu_buffer buffers[CV_CPU_MAX_STAGES], result;
+    int layer_count;
+    cv_cpu_layer layers[CV_CPU_MAX_STAGES];
+} cv_cpu_chain;
+
+// A 3x3 convolution by Winograd's F(tile x tile, 3x3). A task is one part of the panels for one block of tiles.
+typedef struct cv_cpu_winograd {
+    cv_cpu_view x, y;
+    cv_cpu_layer layer;
+    int tile;
+    int64_t tiles_down, tiles_across, tiles; // each phase of a dilated image is tiled apart
+    int64_t parts, blocks;
+    int scratch_pointer;
+    int64_t slot_floats, input_step, sums_step; // between the transformed positions
+    bool writes_in_place;
+} cv_cpu_winograd;
+
+// Packs weights into panels: each is a row of biases and then a row for each tap and input channel, and is as many
+// whole vectors wide as its channels need. Pointers: weights, bias or null, packed. A task is one panel of one image.
+typedef struct cv_cpu_pack {
+    cv_cpu_view from; // its steps are between taps, and its channels are the outputs
+    int64_t batch[CV_CPU_BATCH_AXES];
+    int64_t group_step, input_step, bias_step;
+    int64_t groups, inputs, outputs, taps[3], panel;
+    bool bfloat;       // a row holds two input channels, interleaved
+    int winograd_tile; // if not 0, the taps are transformed
+} cv_cpu_pack;
+
+typedef struct cv_cpu_kernels {
+    int lanes;                               // floats in a vector
+    int tile_pixels[CV_CPU_MAX_VECTORS + 1]; // whose sums fit in registers, by the vectors in a panel; or 0
+    cv_cpu_kernel *pointwise, *reduce, *normalize, *gather, *resample, *chain, *winograd, *pack;
+} cv_cpu_kernels;
+
+extern const cv_cpu_kernels cv_cpu_kernels_baseline, cv_cpu_kernels_avx2, cv_cpu_kernels_avx512;
+
+static inline int64_t cv_cpu_nest_size(const cv_cpu_nest *nest) {
+    int64_t size = 1;
+    for (int i = 0; i < nest->rank; i++) size *= nest->axes[i].size;
+    return size;
+}
+
+// The 32-bit words that one tap of a pixel takes in a multiplication.
+static inline int64_t cv_cpu_depth(int64_t inputs, bool bfloat) { return bfloat ? (inputs + 1) / 2 : inputs; }
+
+// The inputs, padding included, that a run of outputs depends on.
+static inline int64_t cv_cpu_span(const cv_cpu_slide *slide, int64_t outputs) {
+    return (outputs - 1) * slide->stride + (slide->taps - 1) * slide->dilation + 1;
+}
+
+// The rows in each panel of packed weights.
+static inline int64_t cv_cpu_pack_rows(const cv_cpu_pack *pack) {
+    int64_t side = pack->winograd_tile + 2;
+    int64_t taps = pack->winograd_tile ? side * side : pack->taps[0] * pack->taps[1] * pack->taps[2];
+    return 1 + taps * cv_cpu_depth(pack->inputs, pack->bfloat);
+}

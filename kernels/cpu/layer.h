@@ -1,0 +1,157 @@
+// What the kernels of convolutions, matrix products and poolings share.
+#pragma once
+
+#include "kernels/cpu/block.h"
+#include "kernels/cpu/functions.h"
+
+#define cv_multiply CV_FOR_BUILD(cv_multiply)
+#define cv_slide_window CV_FOR_BUILD(cv_slide_window)
+
+// Rows of pixels, each with its channels side by side.
+typedef struct grid {
+    float *data;
+    int64_t row_step, pixel_step;
+} grid;
+
+static inline grid grid_from(grid whole, int64_t row, int64_t column, int64_t channel) {
+    if (whole.data) whole.data += row * whole.row_step + column * whole.pixel_step + channel;
+    return whole;
+}
+
+// Where sums go. The addend is there if the finish has one.
+typedef struct sink {
+    grid y, addend;
+    const cv_cpu_finish *finish;
+} sink;
+
+static inline sink sink_from(sink whole, int64_t row, int64_t column, int64_t channel) {
+    return (sink){grid_from(whole.y, row, column, channel), grid_from(whole.addend, row, column, channel),
+                  whole.finish};
+}
+
+// One panel of weights times some pixels. A pixel's inputs are runs of `depth` 32-bit words, one for each tap.
+typedef struct product {
+    grid x;
+    int64_t rows, columns, channels;
+    int64_t taps[3], tap_steps[3], depth;
+    bool bfloat;
+    const float *bias; // or null
+    const float *weights;
+    const float *upcoming; // null, or as many weights again that are needed next, and are fetched meanwhile
+    sink to;
+} product;
+
+// The most pixels whose sums stay in registers. More than 8 would leave no registers for their addresses.
+#define TILE_PIXELS(vectors) (SUM_REGISTERS / (vectors) > 8 ? 8 : SUM_REGISTERS / (vectors))
+enum { PANEL_VECTORS = SUM_REGISTERS > 12 ? 4 : 3 };
+
+void cv_multiply(const product *job);
+
+// One output row of a depthwise convolution or a pooling. Plane and row taps that fall outside the input are left out.
+typedef struct window_row {
+    const cv_cpu_layer *layer;
+    const float *x; // in the first plane and row that are left in, at column `x_column`
+    int64_t x_column, pixel_step;
+    int64_t taps[2], tap_steps[2];
+    int64_t first_tap;    // the number of the first one that is left in
+    int64_t counted_taps; // over planes and rows, for a mean
+    const float *weights;
+    range columns;
+    int64_t channels;
+    sink to;
+} window_row;
+
+void cv_slide_window(const window_row *job);
+
+// The taps of one output that fall within some inputs.
+static inline range taps_within(const cv_cpu_slide *slide, int64_t output, int64_t first, int64_t end) {
+    int64_t start = output * slide->stride - slide->pad;
+    range taps = {0, slide->taps};
+    if (start < first) taps.first = cv_smaller(cv_divide_up(first - start, slide->dilation), slide->taps);
+    if (start + (slide->taps - 1) * slide->dilation >= end)
+        taps.end = cv_larger(cv_divide_up(end - start, slide->dilation), taps.first);
+    return taps;
+}
+
+INLINE void activate(vec *sums, int count, const cv_cpu_finish *finish) {
+    if (finish->activation == CV_CPU_CLAMP) {
+        vec low = splat(finish->low), high = splat(finish->high);
+        UNROLLED for (int i = 0; i < count; i++) sums[i] = at_most(at_least(sums[i], low), high);
+    } else if (finish->activation == CV_CPU_SILU) {
+        UNROLLED for (int i = 0; i < count; i++) sums[i] /= 1.0F + vector_exp(-sums[i]);
+    } else if (finish->activation == CV_CPU_LEAKY) {
+        UNROLLED for (int i = 0; i < count; i++) sums[i] = choose(sums[i] < 0.0F, sums[i] * finish->scale, sums[i]);
+    } else if (finish->activation == CV_CPU_HARD_SWISH) {
+        vec low = splat(finish->low), high = splat(finish->high);
+        UNROLLED for (int i = 0; i < count; i++) sums[i] *=
+            at_most(at_least(sums[i] * finish->scale + finish->shift, low), high);
+    }
+}
+
+// A tile of sums: `pixels` times `vectors`, both constants, of which `valid` pixels and `last_lanes` are wanted.
+typedef struct tile_shape {
+    int pixels, vectors, valid, last_lanes;
+} tile_shape;
+
+INLINE void add_to_tile(vec *sums, tile_shape shape, grid addend) {
+    UNROLLED for (int p = 0; p < shape.pixels; p++) {
+        if (p >= shape.valid) break;
+        UNROLLED for (int v = 0; v < shape.vectors; v++) {
+            const float *from = addend.data + p * addend.pixel_step + (int64_t)v * LANES;
+            sums[p * shape.vectors + v] += v == shape.vectors - 1 ? load_part(from, shape.last_lanes) : load(from);
+        }
+    }
+}
+
+INLINE void finish_tile(vec *sums, tile_shape shape, sink to) {
+    if (to.finish->adds_before) add_to_tile(sums, shape, to.addend);
+    activate(sums, shape.pixels * shape.vectors, to.finish);
+    if (to.finish->adds_after) add_to_tile(sums, shape, to.addend);
+    UNROLLED for (int p = 0; p < shape.pixels; p++) {
+        if (p >= shape.valid) break;
+        float *y = to.y.data + p * to.y.pixel_step;
+        UNROLLED for (int v = 0; v < shape.vectors - 1; v++) store(y + (int64_t)v * LANES, sums[p * shape.vectors + v]);
+        store_part(y + (int64_t)(shape.vectors - 1) * LANES, sums[(p + 1) * shape.vectors - 1], shape.last_lanes);
+    }
+}
+
+// An element of an image.
+typedef struct place {
+    int64_t batch[CV_CPU_BATCH_AXES], at[3], channel;
+} place;
+
+static inline void place_in_batch(place *p, const int64_t *batch, int64_t image) {
+    for (int i = CV_CPU_BATCH_AXES - 1; i >= 0; i--) p->batch[i] = take_coordinate(&image, batch[i]);
+}
+
+// A row of a view, as a block of pixels by channels.
+static inline block view_row(const cv_pointers *pointers, const cv_cpu_view *view, const place *p) {
+    int64_t offset = view->offset + p->channel * view->channel_step;
+    for (int i = 0; i < CV_CPU_BATCH_AXES; i++) offset += p->batch[i] * view->batch_steps[i];
+    for (int i = 0; i < 3; i++) offset += p->at[i] * view->steps[i];
+    return (block){element_at(pointers->at[view->pointer], view->dtype, offset), view->dtype, view->steps[CV_COLUMNS],
+                   view->channel_step};
+}
+
+// The view must hold floats with their channels side by side.
+static inline grid view_grid(const cv_pointers *pointers, const cv_cpu_view *view, const place *p) {
+    return (grid){view_row(pointers, view, p).data, view->steps[CV_ROWS], view->steps[CV_COLUMNS]};
+}
+
+static inline sink sink_into(grid y, const cv_pointers *pointers, const cv_cpu_epilogue *epilogue, const place *p) {
+    sink to = {.y = y, .finish = &epilogue->finish};
+    if (to.finish->adds_before || to.finish->adds_after) to.addend = view_grid(pointers, &epilogue->operands[1], p);
+    return to;
+}
+
+// Takes finished sums, which start at `p`, through the epilogue's formula and into `y`; or in place if that is null.
+static inline void complete(const cv_pointers *pointers, const cv_cpu_epilogue *epilogue, const cv_cpu_view *y,
+                            grid sums, place p, const int64_t rows_columns_channels[3]) {
+    if (!y && !epilogue->formula.count) return;
+    for (int64_t row = 0; row < rows_columns_channels[0]; row++, p.at[CV_ROWS]++) {
+        block operands[CV_MAX_OPERANDS] = {float_rows(sums.data + row * sums.row_step, sums.pixel_step)};
+        for (int i = 1; i < epilogue->operand_count; i++) operands[i] = view_row(pointers, &epilogue->operands[i], &p);
+        cv_evaluate(&epilogue->formula, operands, y ? view_row(pointers, y, &p) : operands[0], rows_columns_channels[1],
+                    rows_columns_channels[2]);
+    }
+}

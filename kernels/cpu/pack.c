@@ -1,0 +1,99 @@
+// Packs weights into panels, as a model loads or, for weights that are not constant, on every run.
+#include "kernels/cpu/layer.h"
+#include "kernels/cpu/winograd.h"
+
+enum { WIDEST = PANEL_VECTORS * LANES };
+
+typedef struct panel {
+    const cv_cpu_pack *pack;
+    block from; // the first tap, as inputs by outputs
+    int64_t channels, width, depth;
+    float *rows;
+} panel;
+
+static block tap_of(const panel *p, int64_t tap, int64_t input) {
+    block from = block_from(p->from, input, 0);
+    int64_t offset = 0;
+    for (int i = 2; i >= 0; i--) offset += take_coordinate(&tap, p->pack->taps[i]) * p->pack->from.steps[i];
+    from.data = element_at(from.data, from.dtype, offset);
+    return from;
+}
+
+// Reads every tap of some inputs. Where taps lie side by side, as they do in ONNX's order, that is one transposition.
+static void read_taps(const panel *p, range inputs, float *to, int64_t tap_step, int64_t input_step) {
+    const cv_cpu_pack *pack = p->pack;
+    const int64_t *steps = pack->from.steps;
+    int64_t taps = pack->taps[0] * pack->taps[1] * pack->taps[2];
+    bool side_by_side = taps > 1 && steps[2] == 1 && (pack->taps[1] == 1 || steps[1] == pack->taps[2]) &&
+                        (pack->taps[0] == 1 || steps[0] == pack->taps[1] * pack->taps[2]);
+    for (int64_t i = 0; side_by_side && i < length_of(inputs); i++) {
+        block from = block_from(p->from, inputs.first + i, 0);
+        from.row_step = 1;
+        cv_copy_block(float_rows(to + i * input_step, tap_step), from, taps, p->channels);
+    }
+    for (int64_t tap = 0; !side_by_side && tap < taps; tap++)
+        cv_copy_block(float_rows(to + tap * tap_step, input_step), tap_of(p, tap, inputs.first), length_of(inputs),
+                      p->channels);
+}
+
+static void pack_bfloats(const panel *p, int64_t taps) {
+    for (int64_t tap = 0; tap < taps; tap++) {
+        for (int64_t input = 0; input < p->pack->inputs; input += LANES) {
+            float some[LANES][WIDEST] = {0};
+            int count = lanes_of(p->pack->inputs - input);
+            cv_copy_block(float_rows(some[0], WIDEST), tap_of(p, tap, input), count, p->channels);
+            float *to = p->rows + (tap * p->depth + input / 2) * p->width;
+            for (int i = 0; i < count; i += 2)
+                for (int64_t c = 0; c < p->width; c += LANES, to += LANES)
+                    store(to, (vec)(bfloat_bits(load(&some[i][c])) | bfloat_bits(load(&some[i + 1][c])) << 16));
+        }
+    }
+}
+
+INLINE void pack_winograd(const panel *p, int tile) {
+    int side = tile + 2;
+    float taps[3][3][WIDEST] = {0};
+    for (int64_t input = 0; input < p->depth; input++) {
+        read_taps(p, (range){input, input + 1}, taps[0][0], WIDEST, 0);
+        for (int64_t channel = 0; channel < p->width; channel += LANES) {
+            vec v[MAX_SIDE * MAX_SIDE];
+            for (int r = 0; r < 3; r++) {
+                for (int c = 0; c < 3; c++) v[r * side + c] = load(&taps[r][c][channel]);
+                transform_taps(v + (int64_t)r * side, 1, tile);
+            }
+            for (int c = 0; c < side; c++) transform_taps(v + c, side, tile);
+            for (int i = 0; i < side * side; i++) store(p->rows + (i * p->depth + input) * p->width + channel, v[i]);
+        }
+    }
+}
+
+CV_KERNEL(pack) {
+    const cv_cpu_pack *pack = sizes;
+    int64_t rows = cv_cpu_pack_rows(pack), padded = cv_round_up(pack->outputs, LANES);
+    place at = {.channel = take_coordinate(&task, cv_divide_up(pack->outputs, pack->panel)) * pack->panel};
+    float *bias = (float *)pointers->at[2] + (task * padded + at.channel) * rows;
+    int64_t group = take_coordinate(&task, pack->groups),
+            channels = cv_smaller(pack->panel, pack->outputs - at.channel);
+    place_in_batch(&at, pack->batch, task);
+    panel p = {pack,
+               view_row(pointers, &pack->from, &at),
+               channels,
+               cv_round_up(channels, LANES),
+               cv_cpu_depth(pack->inputs, pack->bfloat),
+               NULL};
+    p.from.data = element_at(p.from.data, p.from.dtype, group * pack->group_step);
+    p.from.row_step = pack->input_step;
+    p.rows = bias + p.width;
+
+    memset(bias, 0, (size_t)((p.width > channels ? rows : 1) * p.width) * sizeof(float));
+    for (int64_t c = 0; c < channels && pointers->at[1]; c++)
+        bias[c] = ((const float *)pointers->at[1])[(group * pack->outputs + at.channel + c) * pack->bias_step];
+    if (pack->winograd_tile == 2)
+        pack_winograd(&p, 2);
+    else if (pack->winograd_tile)
+        pack_winograd(&p, 4);
+    else if (pack->bfloat)
+        pack_bfloats(&p, pack->taps[0] * pack->taps[1] * pack->taps[2]);
+    else
+        read_taps(&p, (range){0, pack->inputs}, p.rows, p.depth * p.width, p.width);
+}

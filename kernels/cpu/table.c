@@ -1,0 +1,16 @@
+#include "kernels/cpu/layer.h"
+
+#define NAMED(name) .name = CV_FOR_BUILD(cv_cpu_##name)
+
+const cv_cpu_kernels CV_FOR_BUILD(cv_cpu_kernels) = {
+    .lanes = LANES,
+    .tile_pixels = {0, TILE_PIXELS(1), TILE_PIXELS(2), TILE_PIXELS(3), PANEL_VECTORS > 3 ? TILE_PIXELS(4) : 0},
+    NAMED(pointwise),
+    NAMED(reduce),
+    NAMED(normalize),
+    NAMED(gather),
+    NAMED(resample),
+    NAMED(chain),
+    NAMED(winograd),
+    NAMED(pack),
+};

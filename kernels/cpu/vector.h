@@ -1,0 +1,127 @@
+// Vectors of floats as wide as the instruction set being built. This is all that differs between the builds.
+#pragma once
+
+#include "base/dtype.h"
+
+#include <string.h>
+
+#if defined(CV_BUILD_AVX512)
+#include <immintrin.h>
+#define CV_FOR_BUILD(name) name##_avx512
+#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+enum { LANES = 16, SUM_REGISTERS = 24 };
+#elif defined(CV_BUILD_AVX2)
+#include <immintrin.h>
+#define CV_FOR_BUILD(name) name##_avx2
+#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+enum { LANES = 8, SUM_REGISTERS = 12 };
+#else
+#define CV_FOR_BUILD(name) name##_baseline
+#define ZIP_LOW 0, 4, 1, 5
+#define ZIP_HIGH 2, 6, 3, 7
+enum { LANES = 4, SUM_REGISTERS = 12 };
+#endif
+
+// Functions whose constant arguments shape them, and loops whose arrays must become registers.
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 36")
+#endif
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+typedef int32_t ivec __attribute__((vector_size(LANES * 4)));
+typedef uint32_t uvec __attribute__((vector_size(LANES * 4)));
+typedef uint16_t half_vec __attribute__((vector_size(LANES * 2)));
+typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(2), may_alias));
+
+// Takes a float or a vector.
+#define splat(x) ((x) - (vec){0})
+
+INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
+INLINE void store(float *to, vec value) { *(unaligned_vec *)to = value; }
+INLINE vec choose(ivec condition, vec yes, vec no) { return (vec)((condition & (ivec)yes) | (~condition & (ivec)no)); }
+
+// The lanes that hold something when `left` elements remain.
+INLINE int lanes_of(int64_t left) { return left < LANES ? (int)left : LANES; }
+
+// load_part and store_part touch only the first `count` floats, of which there is at least one; the other lanes of a
+// load are arbitrary. at_least and at_most keep a NaN in x.
+#if defined(CV_BUILD_AVX512)
+INLINE __mmask16 first_lanes(int count) { return (__mmask16)((1U << count) - 1); }
+INLINE vec load_part(const float *from, int count) { return _mm512_maskz_loadu_ps(first_lanes(count), from); }
+INLINE void store_part(float *to, vec value, int count) { _mm512_mask_storeu_ps(to, first_lanes(count), value); }
+INLINE vec at_least(vec x, vec bound) { return _mm512_max_ps(bound, x); }
+INLINE vec at_most(vec x, vec bound) { return _mm512_min_ps(bound, x); }
+INLINE vec widen_halves(half_vec halves) { return _mm512_cvtph_ps((__m256i)halves); }
+INLINE half_vec narrow_to_halves(vec x) { return (half_vec)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+#elif defined(CV_BUILD_AVX2)
+INLINE __m256i first_lanes(int count) { return (__m256i)((ivec){0, 1, 2, 3, 4, 5, 6, 7} < count); }
+INLINE vec load_part(const float *from, int count) {
+    if (__builtin_expect(count == LANES, 1)) return load(from);
+    return _mm256_maskload_ps(from, first_lanes(count));
+}
+INLINE void store_part(float *to, vec value, int count) {
+    if (__builtin_expect(count == LANES, 1))
+        store(to, value);
+    else
+        _mm256_maskstore_ps(to, first_lanes(count), value);
+}
+INLINE vec at_least(vec x, vec bound) { return _mm256_max_ps(bound, x); }
+INLINE vec at_most(vec x, vec bound) { return _mm256_min_ps(bound, x); }
+INLINE vec widen_halves(half_vec halves) { return _mm256_cvtph_ps((__m128i)halves); }
+INLINE half_vec narrow_to_halves(vec x) { return (half_vec)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+#else
+INLINE vec load_part(const float *from, int count) {
+    if (__builtin_expect(count == LANES, 1)) return load(from);
+    return (vec){from[0], from[count > 1], from[count - 1], 0};
+}
+INLINE void store_part(float *to, vec value, int count) {
+    if (__builtin_expect(count == LANES, 1))
+        store(to, value);
+    else
+        to[count - 1] = value[2], to[count > 1] = value[1], to[0] = value[0];
+}
+INLINE vec at_least(vec x, vec bound) { return choose(x < bound, bound, x); }
+INLINE vec at_most(vec x, vec bound) { return choose(x > bound, bound, x); }
+INLINE vec widen_halves(half_vec halves) {
+    vec x;
+    for (int i = 0; i < LANES; i++) x[i] = cv_load_float(&halves, CONVOY_FLOAT16, i);
+    return x;
+}
+INLINE half_vec narrow_to_halves(vec x) {
+    half_vec halves;
+    for (int i = 0; i < LANES; i++) cv_store_float(&halves, CONVOY_FLOAT16, i, x[i]);
+    return halves;
+}
+#endif
+
+// These two pass on a NaN in either argument.
+#if defined(CV_BUILD_AVX512)
+INLINE vec maximum(vec a, vec b) { return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
+#elif defined(CV_BUILD_AVX2)
+INLINE vec maximum(vec a, vec b) { return _mm256_or_ps(at_least(a, b), _mm256_cmp_ps(b, b, _CMP_UNORD_Q)); }
+#else
+INLINE vec maximum(vec a, vec b) { return choose(b != b, b, at_least(a, b)); } // NOLINT(misc-redundant-expression)
+#endif
+INLINE vec minimum(vec a, vec b) { return -maximum(-a, -b); }
+
+// The bits of the nearest bfloat16, in the low half of each lane.
+INLINE uvec bfloat_bits(vec x) {
+    uvec bits = (uvec)x, is_nan = (uvec)((bits & 0x7fffffffU) > 0x7f800000U);
+    return ((is_nan & (bits | 0x400000U)) | (~is_nan & (bits + 0x7fffU + (bits >> 16 & 1)))) >> 16;
+}
+
+INLINE void transpose(vec rows[LANES]) {
+    UNROLLED for (int width = 1; width < LANES; width *= 2) {
+        vec zipped[LANES];
+        UNROLLED for (int i = 0, j = 0; i < LANES / 2; i++, j += 2) {
+            zipped[j] = __builtin_shufflevector(rows[i], rows[i + LANES / 2], ZIP_LOW);
+            zipped[j + 1] = __builtin_shufflevector(rows[i], rows[i + LANES / 2], ZIP_HIGH);
+        }
+        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
+    }
+}

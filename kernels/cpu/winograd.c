@@ -1,0 +1,138 @@
+// 3x3 convolution with fewer multiplications: a block of tiles is transformed, multiplied position by position, and
+// transformed back, all within one thread's cache.
+#include "kernels/cpu/winograd.h"
+#include "kernels/cpu/layer.h"
+
+// The first output of a tile. Its others lie a dilation apart.
+static place place_of_tile(const cv_cpu_winograd *w, int64_t index) {
+    const cv_cpu_slide *slides = w->layer.slides;
+    place p = {0};
+    p.at[CV_COLUMNS] = take_coordinate(&index, slides[CV_COLUMNS].dilation);
+    p.at[CV_COLUMNS] += take_coordinate(&index, w->tiles_across) * w->tile * slides[CV_COLUMNS].dilation;
+    p.at[CV_ROWS] = take_coordinate(&index, slides[CV_ROWS].dilation);
+    p.at[CV_ROWS] += take_coordinate(&index, w->tiles_down) * w->tile * slides[CV_ROWS].dilation;
+    p.batch[0] = index;
+    return p;
+}
+
+// A bit for each of a tile's inputs along one axis that is not padding.
+INLINE unsigned inputs_present(const cv_cpu_slide *slide, int64_t first, int side) {
+    unsigned present = 0;
+    UNROLLED for (int i = 0; i < side; i++) present |=
+        (unsigned)((uint64_t)(first + i * slide->dilation) < (uint64_t)slide->inputs) << i;
+    return present;
+}
+
+INLINE void transform_input_vector(float *to, int64_t step, grid x, unsigned rows, unsigned columns, int lanes,
+                                   int tile) {
+    int side = tile + 2;
+    vec v[MAX_SIDE][MAX_SIDE];
+    UNROLLED for (int r = 0; r < side; r++) {
+        UNROLLED for (int c = 0; c < side; c++) v[r][c] =
+            rows >> r & columns >> c & 1 ? load_part(x.data + r * x.row_step + c * x.pixel_step, lanes) : (vec){0};
+        transform_inputs(v[r], 1, tile);
+    }
+    UNROLLED for (int c = 0; c < side; c++) {
+        vec column[MAX_SIDE];
+        UNROLLED for (int r = 0; r < side; r++) column[r] = v[r][c];
+        transform_inputs(column, 1, tile);
+        UNROLLED for (int r = 0; r < side; r++) store(to + (r * side + c) * step, column[r]);
+    }
+}
+
+INLINE void transform_input_tile(const cv_pointers *pointers, const cv_cpu_winograd *w, place p, float *to, int tile) {
+    const cv_cpu_slide *slides = w->layer.slides;
+    p.at[CV_ROWS] -= slides[CV_ROWS].pad, p.at[CV_COLUMNS] -= slides[CV_COLUMNS].pad;
+    unsigned rows = inputs_present(&slides[CV_ROWS], p.at[CV_ROWS], tile + 2);
+    unsigned columns = inputs_present(&slides[CV_COLUMNS], p.at[CV_COLUMNS], tile + 2);
+    grid x = view_grid(pointers, &w->x, &p);
+    x.row_step *= slides[CV_ROWS].dilation, x.pixel_step *= slides[CV_COLUMNS].dilation;
+    int64_t channel = 0, channels = w->layer.inputs, step = w->input_step;
+    if ((rows & columns) == (1U << (tile + 2)) - 1)
+        for (; channel + LANES <= channels; channel += LANES, x.data += LANES)
+            transform_input_vector(to + channel, step, x, ~0U, ~0U, LANES, tile);
+    for (; channel < channels; channel += LANES, x.data += LANES)
+        transform_input_vector(to + channel, step, x, rows, columns, lanes_of(channels - channel), tile);
+}
+
+INLINE void transform_sums_vector(sink to, const float *sums, int64_t step, vec bias, int rows, tile_shape shape) {
+    int tile = shape.pixels, side = tile + 2;
+    vec v[MAX_TILE][MAX_SIDE];
+    UNROLLED for (int c = 0; c < side; c++) {
+        vec column[MAX_SIDE];
+        UNROLLED for (int r = 0; r < side; r++) column[r] = load(sums + (r * side + c) * step);
+        transform_sums(column, 1, tile);
+        UNROLLED for (int r = 0; r < tile; r++) v[r][c] = column[r];
+    }
+    UNROLLED for (int r = 0; r < tile; r++) {
+        if (r >= rows) break;
+        transform_sums(v[r], 1, tile);
+        UNROLLED for (int c = 0; c < tile; c++) v[r][c] += bias;
+        finish_tile(v[r], shape, sink_from(to, r, 0, 0));
+    }
+}
+
+static int outputs_present(const cv_cpu_slide *slide, int64_t first, int tile) {
+    if (first + (tile - 1) * slide->dilation < slide->outputs) return tile;
+    return (int)cv_larger(cv_divide_up(slide->outputs - first, slide->dilation), 0);
+}
+
+// Only undilated layers have a formula, or an output that cannot be written in place.
+INLINE void transform_sums_tile(const cv_pointers *pointers, const cv_cpu_winograd *w, place p, const float *sums,
+                                const float *bias, int tile) {
+    const cv_cpu_layer *layer = &w->layer;
+    int64_t down = layer->slides[CV_ROWS].dilation, across = layer->slides[CV_COLUMNS].dilation;
+    int rows = outputs_present(&layer->slides[CV_ROWS], p.at[CV_ROWS], tile);
+    int columns = outputs_present(&layer->slides[CV_COLUMNS], p.at[CV_COLUMNS], tile);
+    int64_t channels = cv_smaller(layer->panel, layer->outputs - p.channel);
+    float result[MAX_TILE * MAX_TILE * PANEL_VECTORS * LANES];
+    grid y = w->writes_in_place ? view_grid(pointers, &w->y, &p) : (grid){result, tile * channels, channels};
+    sink to = sink_into(y, pointers, &layer->epilogue, &p);
+    to.y.row_step *= down, to.y.pixel_step *= across, to.addend.row_step *= down, to.addend.pixel_step *= across;
+    for (int64_t channel = 0; channel < channels; channel += LANES)
+        transform_sums_vector(sink_from(to, 0, 0, channel), sums + channel, w->sums_step, load(bias + channel), rows,
+                              (tile_shape){tile, 1, columns, lanes_of(channels - channel)});
+    complete(pointers, &layer->epilogue, w->writes_in_place ? NULL : &w->y, y, p, (int64_t[]){rows, columns, channels});
+}
+
+INLINE void run_block(const cv_pointers *pointers, const cv_cpu_winograd *w, int64_t task, float *inputs, int tile) {
+    static const cv_cpu_finish plain = {0};
+    const cv_cpu_layer *layer = &w->layer;
+    range tiles = share_of(w->tiles, w->blocks, take_coordinate(&task, w->blocks));
+    range panels = share_of(cv_divide_up(layer->outputs, layer->panel), w->parts, task);
+    int64_t positions = (int64_t)(tile + 2) * (tile + 2), count = length_of(tiles),
+            depth = cv_round_up(layer->inputs, LANES);
+    float *sums = inputs + positions * w->input_step;
+    place places[CV_CPU_MAX_WINOGRAD_TILES];
+    for (int64_t t = 0; t < count; t++) {
+        places[t] = place_of_tile(w, tiles.first + t);
+        transform_input_tile(pointers, w, places[t], inputs + t * depth, tile);
+    }
+
+    product job = {.rows = 1, .columns = count, .taps = {1, 1, 1}, .depth = layer->inputs, .to.finish = &plain};
+    for (int64_t channel = panels.first * layer->panel; channel < panels.end * layer->panel; channel += layer->panel) {
+        const float *bias = (float *)pointers->at[layer->weights.pointer] + channel * (1 + positions * layer->inputs);
+        int64_t width = cv_round_up(cv_smaller(layer->panel, layer->outputs - channel), LANES);
+        job.channels = width, job.upcoming = bias + width;
+        for (int64_t position = 0; position < positions; position++) {
+            job.x = (grid){inputs + position * w->input_step, 0, depth};
+            job.to.y = (grid){sums + position * w->sums_step, 0, width};
+            job.weights = job.upcoming;
+            job.upcoming += layer->inputs * width;
+            cv_multiply(&job);
+        }
+        for (int64_t t = 0; t < count; t++) {
+            places[t].channel = channel;
+            transform_sums_tile(pointers, w, places[t], sums + t * width, bias, tile);
+        }
+    }
+}
+
+CV_KERNEL(winograd) {
+    const cv_cpu_winograd *w = sizes;
+    float *scratch = (float *)pointers->at[w->scratch_pointer] + slot * w->slot_floats;
+    if (w->tile == 2)
+        run_block(pointers, w, task, scratch, 2);
+    else
+        run_block(pointers, w, task, scratch, 4);
+}

@@ -1,0 +1,51 @@
+// Winograd's transforms along one axis, for tiles of 2 and 4 outputs and 3 taps. Each reads and writes `step` apart.
+#pragma once
+
+#include "kernels/cpu/vector.h"
+
+enum { MAX_TILE = 4, MAX_SIDE = MAX_TILE + 2 };
+
+// Tiles of 4 interpolate at 0, +-near, +-far and infinity. These round less than 1 and 2 do, and are exact in binary.
+static const float near = 0.625F, far = 1.5F;
+static const float near2 = 0.625F * 0.625F, far2 = 1.5F * 1.5F;
+
+INLINE void transform_inputs(vec *v, int64_t step, int tile) {
+    vec d0 = v[0], d1 = v[step], d2 = v[2 * step], d3 = v[3 * step];
+    if (tile == 2) {
+        v[0] = d0 - d2, v[step] = d1 + d2, v[2 * step] = d2 - d1, v[3 * step] = d3 - d1;
+        return;
+    }
+    vec d4 = v[4 * step], d5 = v[5 * step];
+    vec near_even = d4 - far2 * d2, near_odd = d3 - far2 * d1, far_even = d4 - near2 * d2, far_odd = d3 - near2 * d1;
+    v[0] = d4 - (near2 + far2) * d2 + near2 * far2 * d0;
+    v[step] = near_even + near * near_odd, v[2 * step] = near_even - near * near_odd;
+    v[3 * step] = far_even + far * far_odd, v[4 * step] = far_even - far * far_odd;
+    v[5 * step] = d5 - (near2 + far2) * d3 + near2 * far2 * d1;
+}
+
+INLINE void transform_taps(vec *v, int64_t step, int tile) {
+    vec g0 = v[0], g1 = v[step], g2 = v[2 * step];
+    if (tile == 2) {
+        v[step] = (g0 + g2 + g1) * 0.5F, v[2 * step] = (g0 + g2 - g1) * 0.5F, v[3 * step] = g2;
+        return;
+    }
+    float near_scale = 1 / (2 * near2 * (near2 - far2)), far_scale = 1 / (2 * far2 * (far2 - near2));
+    vec near_even = g0 + near2 * g2, far_even = g0 + far2 * g2;
+    v[0] = g0 * (1 / (near2 * far2));
+    v[step] = (near_even + near * g1) * near_scale, v[2 * step] = (near_even - near * g1) * near_scale;
+    v[3 * step] = (far_even + far * g1) * far_scale, v[4 * step] = (far_even - far * g1) * far_scale;
+    v[5 * step] = g2;
+}
+
+INLINE void transform_sums(vec *v, int64_t step, int tile) {
+    vec near_sum = v[step] + v[2 * step], near_difference = v[step] - v[2 * step];
+    if (tile == 2) {
+        v[0] += near_sum, v[step] = near_difference + v[3 * step];
+        return;
+    }
+    vec far_sum = v[3 * step] + v[4 * step], far_difference = v[3 * step] - v[4 * step];
+    v[0] += near_sum + far_sum;
+    v[step] = near * near_difference + far * far_difference;
+    v[2 * step] = near2 * near_sum + far2 * far_sum;
+    v[3 * step] = v[5 * step] + near2 * near * near_difference + far2 * far * far_difference;
+}

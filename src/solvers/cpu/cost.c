@@ -1,0 +1,53 @@
+#include "solvers/cpu/cost.h"
+
+#include "solvers/work.h"
+
+#include <math.h>
+
+static const double cycles_per_microsecond = 3500, handoff_microseconds = 0.7, launch_microseconds = 0.2;
+// Bytes that one core gets in a cycle.
+static const double from_own_cache = 48, from_shared_cache = 20, from_other_core = 12, from_memory = 9;
+// The part of the shorter of computing and fetching that the longer does not hide.
+static const double unhidden = 0.4;
+
+static double panel_cycles(const cv_cpu_kernels *kernels, double pixels, int64_t channels, double depth) {
+    if (!channels) return 0;
+    int64_t count = cv_divide_up(channels, kernels->lanes);
+    double vectors = (double)count, tiles = ceil(pixels / kernels->tile_pixels[count]), height = pixels / tiles;
+    // Two multiplications or two loads a cycle, four cycles before a sum can be added to again, and a loop.
+    double step = fmax(fmax(height * vectors, height + vectors + 1) / 2, 4) + 0.1 * vectors + 0.3;
+    return tiles * (depth * step + 15 + 2 * height) + 30;
+}
+
+double cv_cpu_product_cycles(const cv_cpu_kernels *kernels, double pixels, int64_t channels, int64_t panel,
+                             double depth) {
+    int64_t whole = channels / panel;
+    return (double)whole * panel_cycles(kernels, pixels, panel, depth) +
+           panel_cycles(kernels, pixels, channels % panel, depth);
+}
+
+double cv_cpu_epilogue_cycles(const cv_cpu_epilogue *epilogue) {
+    return (epilogue->finish.activation == CV_CPU_SILU ? 7 : 1) + 2 * epilogue->formula.count;
+}
+
+double cv_cpu_load_microseconds(const cv_problem *problem, const cv_cpu_load *load, int threads) {
+    double cache = (double)problem->target->cache_bytes;
+    double weights = load->weight_bytes / from_memory;
+    weights += (load->weight_passes - 1) * load->weight_bytes /
+               (load->weight_bytes > cache / 2 ? from_shared_cache : 2 * from_own_cache);
+    double spilled = fmin(fmax(load->local_bytes / cache - 0.5, 0), 1);
+    double activations = load->local_bytes * (spilled / from_shared_cache + (1 - spilled) / from_own_cache);
+    double fetching = weights + activations + load->foreign_bytes / from_other_core;
+    double cycles = fmax(load->cycles, fetching) + unhidden * fmin(load->cycles, fetching);
+    return cycles / cycles_per_microsecond + launch_microseconds + (threads > 1 ? handoff_microseconds : 0);
+}
+
+double cv_cpu_packing_microseconds(const cv_problem *problem, double bytes) {
+    return handoff_microseconds + 2 * bytes / from_memory / cycles_per_microsecond / problem->target->processors;
+}
+
+double cv_cpu_layer_microseconds(const cv_problem *problem) {
+    double flops_per_cycle = 2 * cv_cpu_kernels_of(problem)->lanes; // half of the peak
+    return cv_problem_work(problem).flops / flops_per_cycle / cycles_per_microsecond +
+           cv_cpu_streaming_microseconds(problem);
+}

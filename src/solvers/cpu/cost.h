@@ -1,0 +1,26 @@
+// A rough model of one core, in cycles, that ranks the configurations of layers. Tuning corrects it.
+#pragma once
+
+#include "solvers/cpu/layer.h"
+
+// Multiplying some pixels by panels that hold `channels` between them, each `depth` rows deep.
+double cv_cpu_product_cycles(const cv_cpu_kernels *kernels, double pixels, int64_t channels, int64_t panel,
+                             double depth);
+
+// Applying an epilogue to one vector of sums, and storing it.
+double cv_cpu_epilogue_cycles(const cv_cpu_epilogue *epilogue);
+
+// What one thread does in a launch.
+typedef struct cv_cpu_load {
+    double cycles;                      // with everything in the first-level cache
+    double weight_bytes, weight_passes; // the first pass comes from memory
+    double local_bytes, foreign_bytes;  // activations that the same thread, or another, probably touched last
+} cv_cpu_load;
+
+double cv_cpu_load_microseconds(const cv_problem *problem, const cv_cpu_load *load, int threads);
+
+// Packing weights that are not constant.
+double cv_cpu_packing_microseconds(const cv_problem *problem, double bytes);
+
+// A first guess at one thread's time, before any configuration is chosen.
+double cv_cpu_layer_microseconds(const cv_problem *problem);

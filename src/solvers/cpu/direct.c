@@ -1,0 +1,306 @@
+// Direct convolutions, matrix products and poolings: one alone, or several fused so that each reads what the one before
+// has just left in the cache.
+#include "solvers/cpu/cost.h"
+
+#include <math.h>
+#include <string.h>
+
+_Static_assert((int)CV_MAX_FUSED <= (int)CV_CPU_MAX_STAGES, "a chain holds any fusion");
+
+enum { THREADS, VECTORS, PARTS, STEP_PIXELS, BFLOAT }; // a configuration's numbers
+
+enum {
+    LEAST_STEP_PIXELS = 48,    // fewer use each weight too seldom to hide fetching it
+    MAX_SLOT_FLOATS = 1 << 28, // only absurd padding or dilation needs more
+    ALIASING_FLOATS = 256,     // pixels a multiple of this apart fight over a few sets of the cache
+};
+
+typedef struct draft {
+    const cv_problem *problem;
+    const cv_cpu_kernels *kernels;
+    int count;
+    cv_cpu_node nodes[CV_MAX_FUSED];
+    cv_cpu_chain chain; // without its layers
+    int64_t tasks;
+} draft;
+
+static int64_t all_inputs(const cv_cpu_layer *layer) { return layer->groups * layer->inputs; }
+static int64_t all_outputs(const cv_cpu_layer *layer) { return layer->groups * layer->outputs; }
+static int64_t panels_of(const cv_cpu_layer *layer) {
+    return layer->groups * cv_divide_up(layer->outputs, layer->panel);
+}
+static double taps_of(const cv_cpu_layer *layer) {
+    return (double)layer->slides[0].taps * (double)layer->slides[1].taps * (double)layer->slides[2].taps;
+}
+
+static double weight_bytes(const cv_cpu_layer *layer) {
+    if (layer->kind != CV_CPU_DENSE && layer->kind != CV_CPU_DEPTHWISE) return 0;
+    int64_t depth = layer->kind == CV_CPU_DENSE ? cv_cpu_depth(layer->inputs, layer->bfloat) : 1;
+    return taps_of(layer) * (double)(depth * all_outputs(layer)) * sizeof(float);
+}
+
+static bool reads_padding(const cv_cpu_slide *slide) {
+    return slide->pad > 0 || cv_cpu_span(slide, slide->outputs) - slide->pad > slide->inputs;
+}
+
+static bool can_fuse(const cv_problem *problem) {
+    int pointers = 3;
+    for (int i = 0; i < problem->node_count; i++) {
+        const cv_node *node = cv_problem_node(problem, i);
+        const cv_tensor *y = &cv_node_output(problem->graph, node, 0)->tensor;
+        if (node->op.kind == CV_OP_MATMUL || y->rank != 4 || cv_cpu_phase_count(problem, node) != 1) return false;
+        if (i + 1 < problem->node_count && y->dtype != CONVOY_FLOAT32) return false;
+        if (i && node->inputs[0] != cv_problem_node(problem, i - 1)->outputs[0]) return false;
+        for (int input = 1; input < node->input_count; input++)
+            for (int earlier = 0; earlier < i; earlier++)
+                if (node->inputs[input] == cv_problem_node(problem, earlier)->outputs[0]) return false;
+        pointers += node->op.kind == CV_OP_CONV ? node->input_count - 2 : 0;
+    }
+    return pointers <= CV_MAX_POINTERS;
+}
+
+// One tap at a stride is the same as a strided view, which need not be copied whole.
+static void absorb_strides(cv_cpu_node *d) {
+    for (int i = 0; i < 3; i++) {
+        cv_cpu_slide *slide = &d->layer.slides[i];
+        if (slide->taps > 1 || slide->pad || reads_padding(slide)) continue;
+        d->x.steps[i] *= slide->stride;
+        slide->stride = 1, slide->inputs = slide->counted_end = slide->outputs;
+    }
+}
+
+// Axes are numbered from the outermost of the batch to the rows.
+static int64_t *step_along(cv_cpu_view *view, int axis) {
+    return axis < CV_CPU_BATCH_AXES ? &view->batch_steps[axis] : &view->steps[axis - CV_CPU_BATCH_AXES];
+}
+
+static bool weights_vary(const cv_problem *problem, const cv_node *node, int axis) {
+    const cv_tensor *b = &cv_node_input(problem->graph, node, 1)->tensor;
+    return node->op.kind == CV_OP_MATMUL && axis < b->rank - 2 && b->dims[axis] > 1;
+}
+
+// Where no pixel looks at its neighbours, joins as many axes into one long row as the strides allow.
+static void flatten(const cv_problem *problem, cv_cpu_node *d) {
+    cv_cpu_slide *slides = d->layer.slides, *row = &slides[CV_COLUMNS];
+    for (int i = 0; i < 3; i++)
+        if (d->layer.kind != CV_CPU_DENSE || slides[i].taps > 1 || slides[i].pad || reads_padding(&slides[i])) return;
+    cv_cpu_view *views[CV_CPU_VIEWS] = {&d->x, &d->y};
+    int count = 2;
+    for (int i = 1; i < d->layer.epilogue.operand_count; i++) views[count++] = &d->layer.epilogue.operands[i];
+    for (int axis = CV_CPU_BATCH_AXES + CV_ROWS; axis >= 0; axis--) {
+        int64_t *size = axis < CV_CPU_BATCH_AXES ? &d->batch[axis] : &slides[axis - CV_CPU_BATCH_AXES].outputs;
+        bool joins = *size > 1 && !weights_vary(problem, d->node, axis);
+        for (int v = 0; v < count && joins && row->outputs > 1; v++)
+            joins = *step_along(views[v], axis) == row->outputs * views[v]->steps[CV_COLUMNS];
+        if (!joins) continue;
+        for (int v = 0; v < count && row->outputs == 1; v++) views[v]->steps[CV_COLUMNS] = *step_along(views[v], axis);
+        row->inputs = row->outputs *= *size;
+        *size = 1;
+    }
+}
+
+static void describe(draft *d, const cv_problem *problem, int64_t phase) {
+    d->problem = problem, d->kernels = cv_cpu_kernels_of(problem), d->count = problem->node_count;
+    for (int i = 0; i < d->count; i++) d->nodes[i] = cv_cpu_describe_node(problem, cv_problem_node(problem, i), phase);
+    absorb_strides(&d->nodes[0]);
+    if (d->count == 1) flatten(problem, &d->nodes[0]);
+}
+
+static int64_t take_floats(cv_cpu_chain *chain, double floats) {
+    int64_t offset = chain->slot_floats;
+    chain->slot_floats += cv_round_up((int64_t)fmin(floats, MAX_SLOT_FLOATS), CV_CPU_LINE_FLOATS);
+    return offset;
+}
+
+static int64_t held_pixel_step(const draft *d, const cv_cpu_layer *layer) {
+    int64_t step = layer->groups * cv_cpu_depth(layer->inputs, layer->bfloat);
+    // A dense layer's neighbouring taps are best left touching, so that they make one run.
+    if (layer->kind != CV_CPU_DENSE || layer->slides[CV_COLUMNS].taps == 1) step = cv_round_up(step, d->kernels->lanes);
+    return step % ALIASING_FLOATS ? step : step + CV_CPU_LINE_FLOATS;
+}
+
+static void lay_out_buffers(draft *d) {
+    cv_cpu_chain *chain = &d->chain;
+    const cv_cpu_layer *last = &d->nodes[d->count - 1].layer;
+    int64_t rows = chain->step_rows, columns = cv_divide_up(last->slides[CV_COLUMNS].outputs, chain->strips);
+    if (!chain->writes_in_place) {
+        int64_t step = cv_smaller(cv_divide_up(panels_of(last), chain->parts) * last->panel, all_outputs(last));
+        chain->result = (cv_cpu_buffer){take_floats(chain, (double)(rows * columns * step)), {0, columns * step, step}};
+    }
+    for (int i = d->count - 1; i >= chain->reads_in_place; i--) {
+        const cv_cpu_layer *layer = &d->nodes[i].layer;
+        const cv_cpu_slide *slides = layer->slides;
+        int64_t held_rows = cv_cpu_span(&slides[CV_ROWS], rows),
+                held_columns = cv_cpu_span(&slides[CV_COLUMNS], columns);
+        rows = cv_smaller(held_rows, slides[CV_ROWS].inputs),
+        columns = cv_smaller(held_columns, slides[CV_COLUMNS].inputs);
+        if (layer->kind != CV_CPU_DENSE) held_rows = rows, held_columns = columns;
+        int64_t step = held_pixel_step(d, layer);
+        double plane = (double)held_rows * (double)held_columns * (double)step;
+        chain->buffers[i].offset = take_floats(chain, plane * (double)cv_cpu_span(&slides[CV_PLANES], 1));
+        if (chain->slot_floats >= MAX_SLOT_FLOATS) return;
+        memcpy(chain->buffers[i].steps, (int64_t[]){(int64_t)plane, held_columns * step, step}, sizeof(int64_t[3]));
+    }
+}
+
+// Bands of rows are shared out first. Strips of columns serve long rows, and threads that the rows leave idle.
+static void divide(draft *d, const int *numbers) {
+    cv_cpu_chain *chain = &d->chain;
+    const cv_cpu_node *last = &d->nodes[d->count - 1];
+    const cv_cpu_slide *down = &last->layer.slides[CV_ROWS];
+    int64_t rows = down->outputs, columns = last->layer.slides[CV_COLUMNS].outputs, pixels = numbers[STEP_PIXELS];
+    int64_t others = cv_cpu_image_count(last) * numbers[PARTS], shares = 1;
+    while (others * shares % numbers[THREADS] && others * shares < 8 * (int64_t)numbers[THREADS]) shares++;
+    chain->parts = numbers[PARTS];
+    chain->bands = cv_smaller(shares, rows);
+    shares = cv_divide_up(shares, chain->bands);
+    int64_t widest = rows == 1 ? pixels : 4 * pixels;
+    chain->strips = cv_smaller(cv_round_up(cv_divide_up(columns, widest), shares), columns);
+    int64_t step_rows = cv_larger(cv_divide_up(pixels, columns), (down->taps - 1) * down->dilation / down->stride);
+    chain->step_rows = cv_smaller(step_rows, cv_divide_up(rows, chain->bands));
+    d->tasks = others * chain->bands * chain->strips;
+}
+
+static void configure(draft *d, const int *numbers) {
+    for (int i = 0; i < d->count; i++) {
+        cv_cpu_layer *layer = &d->nodes[i].layer;
+        layer->panel = cv_cpu_panel_for(d->kernels, layer->outputs, layer->kind == CV_CPU_DENSE ? numbers[VECTORS] : 1);
+    }
+    cv_cpu_node *first = d->nodes, *last = &d->nodes[d->count - 1];
+    first->layer.bfloat = numbers[BFLOAT];
+    d->chain = (cv_cpu_chain){.x = first->x, .y = last->y, .layer_count = d->count};
+    memcpy(d->chain.batch, last->batch, sizeof last->batch);
+    d->chain.writes_in_place = cv_cpu_is_channels_last(&last->y, all_outputs(&last->layer));
+    d->chain.reads_in_place = cv_cpu_is_channels_last(&first->x, all_inputs(&first->layer)) && !first->layer.bfloat;
+    for (int i = 0; i < 3 && first->layer.kind == CV_CPU_DENSE; i++)
+        d->chain.reads_in_place &= !reads_padding(&first->layer.slides[i]);
+    divide(d, numbers);
+    lay_out_buffers(d);
+}
+
+// One task's rows and columns of a layer, done in `steps`.
+static double layer_cycles(const draft *d, const cv_cpu_layer *layer, int64_t panels, double rows, double columns,
+                           double steps) {
+    double pixels = rows * columns, share = (double)panels / (double)panels_of(layer);
+    double vectors = share * (double)(layer->groups * cv_divide_up(layer->outputs, d->kernels->lanes));
+    double finishing = pixels * vectors * cv_cpu_epilogue_cycles(&layer->epilogue) + 100 * steps;
+    if (layer->kind != CV_CPU_DENSE)
+        return finishing + rows * (60 + (columns + 3) * (3 + vectors * (1 + 0.6 * taps_of(layer))));
+    double depth = taps_of(layer) * (double)cv_cpu_depth(layer->inputs, layer->bfloat);
+    return finishing + share * (double)layer->groups * steps *
+                           cv_cpu_product_cycles(d->kernels, pixels / steps, layer->outputs, layer->panel, depth);
+}
+
+static double estimate(const draft *d, int threads) {
+    const cv_cpu_chain *chain = &d->chain;
+    const cv_cpu_layer *first = &d->nodes[0].layer, *last = &d->nodes[d->count - 1].layer;
+    int64_t rows = cv_divide_up(last->slides[CV_ROWS].outputs, chain->bands);
+    int64_t columns = cv_divide_up(last->slides[CV_COLUMNS].outputs, chain->strips);
+    int64_t panels = cv_divide_up(panels_of(last), chain->parts);
+    double steps = (double)cv_divide_up(rows, chain->step_rows), turns = (double)cv_divide_up(d->tasks, threads);
+    double share = (double)panels / (double)panels_of(last), packing = 0;
+    double output_floats = (double)(rows * columns * all_outputs(last)) * share;
+    cv_cpu_load load = {.weight_passes = steps * turns};
+    for (int i = d->count - 1; i >= 0; i--) {
+        const cv_cpu_layer *layer = &d->nodes[i].layer;
+        load.cycles +=
+            layer_cycles(d, layer, layer == last ? panels : panels_of(layer), (double)rows, (double)columns, steps);
+        load.weight_bytes += weight_bytes(layer) * share;
+        if (d->nodes[i].packs_every_run) packing += cv_cpu_packing_microseconds(d->problem, weight_bytes(layer));
+        rows = cv_smaller(cv_cpu_span(&layer->slides[CV_ROWS], rows), layer->slides[CV_ROWS].inputs);
+        columns = cv_smaller(cv_cpu_span(&layer->slides[CV_COLUMNS], columns), layer->slides[CV_COLUMNS].inputs);
+    }
+    double input_floats = (double)(rows * columns * all_inputs(first)), lanes = d->kernels->lanes;
+    load.cycles += 2 * (!chain->reads_in_place * input_floats + !chain->writes_in_place * output_floats) / lanes;
+    load.cycles = (load.cycles + 300) * turns;
+    if (first->kind != CV_CPU_DENSE || first->groups > 1) input_floats *= share;
+    load.local_bytes = (input_floats + output_floats * last->epilogue.operand_count) * sizeof(float) * turns;
+    load.foreign_bytes = input_floats * sizeof(float) * turns * (1 - 1 / (double)chain->parts);
+    return cv_cpu_load_microseconds(d->problem, &load, threads) + packing;
+}
+
+// The bytes of activations that each of the last layer's pixels brings into the cache.
+static double bytes_per_pixel(const draft *d) {
+    double floats = 0, pixels = 1;
+    for (int i = d->count - 1; i >= 0; i--) {
+        const cv_cpu_layer *layer = &d->nodes[i].layer;
+        pixels *= (double)(layer->slides[CV_ROWS].stride * layer->slides[CV_COLUMNS].stride);
+        floats += pixels * (double)all_inputs(layer);
+    }
+    return floats * sizeof(float);
+}
+
+static double all_weight_bytes(const draft *d) {
+    double bytes = 0;
+    for (int i = 0; i < d->count; i++) bytes += weight_bytes(&d->nodes[i].layer);
+    return bytes;
+}
+
+// Weights that stay in the cache allow short steps. Others are streamed once for each, so the steps are long.
+static int step_pixels(const draft *d, int parts) {
+    double cache = (double)d->problem->target->cache_bytes;
+    double budget = all_weight_bytes(d) / parts > cache / 4 ? cache / 2 : cache / 32;
+    return (int)fmax(budget / bytes_per_pixel(d), LEAST_STEP_PIXELS);
+}
+
+static bool may_use_bfloats(const draft *d) {
+    const cv_cpu_layer *layer = &d->nodes[0].layer;
+    return d->problem->target->has_bfloat_products && d->nodes[0].node->op.operand_dtype == CONVOY_BFLOAT16 &&
+           layer->kind == CV_CPU_DENSE && (layer->groups == 1 || layer->inputs % 2 == 0);
+}
+
+// Lists a configuration unless its panels are those of a narrower one.
+static convoy_status offer(draft *d, cv_config config, int64_t phases, cv_config_list *configs) {
+    configure(d, config.numbers);
+    bool is_new = config.numbers[VECTORS] == 2;
+    for (int i = 0; i < d->count; i++)
+        is_new |= d->nodes[i].layer.panel == (int64_t)config.numbers[VECTORS] * d->kernels->lanes;
+    if (!is_new || d->chain.slot_floats >= MAX_SLOT_FLOATS || d->chain.parts > panels_of(&d->nodes[d->count - 1].layer))
+        return CONVOY_OK;
+    config.microseconds = estimate(d, config.numbers[THREADS]) * (double)phases;
+    return CV_APPEND(configs, config);
+}
+
+static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
+    int64_t phases = cv_cpu_phase_count(problem, cv_problem_node(problem, 0));
+    if (!phases || (problem->node_count > 1 && !can_fuse(problem))) return CONVOY_OK;
+    draft d;
+    describe(&d, problem, 0);
+    if (d.count > 1 && all_weight_bytes(&d) > (double)problem->target->cache_bytes / 2) return CONVOY_OK;
+    int threads = cv_cpu_threads_for(problem, cv_cpu_layer_microseconds(problem) / (double)phases);
+    for (int parts = 1; parts <= (d.count == 1 ? threads : 1); parts++) {
+        if (threads % parts) continue;
+        for (int vectors = 2; vectors <= CV_CPU_MAX_VECTORS && d.kernels->tile_pixels[vectors]; vectors++)
+            for (int bfloat = 0; bfloat <= may_use_bfloats(&d); bfloat++)
+                CV_TRY(offer(&d, (cv_config){.numbers = {threads, vectors, parts, step_pixels(&d, parts), bfloat}},
+                             phases, configs));
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status add_phase(const cv_problem *problem, const cv_config *config, int64_t phase, cv_recipe *recipe) {
+    draft d;
+    describe(&d, problem, phase);
+    configure(&d, config->numbers);
+    cv_cpu_chain *chain = &d.chain;
+    int threads = (int)cv_smaller(config->numbers[THREADS], d.tasks);
+    cv_cpu_arguments arguments = {0};
+    cv_argument scratch;
+    CV_TRY(cv_cpu_add_scratch(recipe, threads * chain->slot_floats, &scratch));
+    chain->x.pointer = cv_cpu_pass(&arguments, cv_reads(d.nodes[0].node->inputs[0]));
+    chain->y.pointer = cv_cpu_pass(&arguments, cv_writes(cv_reads(d.nodes[d.count - 1].node->outputs[0])));
+    chain->scratch_pointer = cv_cpu_pass(&arguments, scratch);
+    for (int i = 0; i < d.count; i++)
+        CV_TRY(cv_cpu_bind_layer(problem, &d.nodes[i], recipe, &arguments, &chain->layers[i]));
+    return cv_cpu_add_launch(recipe, (cv_cpu_launch){d.kernels->chain, chain, sizeof *chain, d.tasks, threads},
+                             &arguments);
+}
+
+static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    int64_t phases = cv_cpu_phase_count(problem, cv_problem_node(problem, 0));
+    for (int64_t phase = 0; phase < phases; phase++) CV_TRY(add_phase(problem, config, phase, recipe));
+    return CONVOY_OK;
+}
+
+const cv_solver cv_solver_cpu_direct = {
+    .name = "cpu_direct", .fuses = true, .list_configs = list_configs, .write_recipe = write_recipe};

@@ -1,0 +1,163 @@
+#include "solvers/cpu/layer.h"
+
+#include "solvers/cpu/finish.h"
+
+enum { MAX_PHASES = 4096 }; // each is a launch
+
+static int first_operand(const cv_node *node) {
+    return node->op.kind == CV_OP_CONV ? CV_CONV_OPERANDS : node->op.kind == CV_OP_MATMUL ? 2 : node->input_count;
+}
+
+// Along spatial axis `i`.
+static int64_t phases_along(const cv_problem *problem, const cv_node *node, int i) {
+    return cv_smaller(node->op.conv.window.strides[i], cv_node_output(problem->graph, node, 0)->tensor.dims[2 + i]);
+}
+
+int64_t cv_cpu_phase_count(const cv_problem *problem, const cv_node *node) {
+    const cv_op *op = &node->op;
+    if (op->kind != CV_OP_CONV && op->kind != CV_OP_MATMUL && op->kind != CV_OP_POOL) return 0;
+    const cv_tensor *x = &cv_node_input(problem->graph, node, 0)->tensor;
+    if (!cv_dtype_is_float(x->dtype) || !cv_tensor_elements(x) || node->output_count != 1) return 0;
+    int64_t phases = 1;
+    for (int i = 0; op->kind == CV_OP_CONV && op->conv.transposed && i < x->rank - 2; i++)
+        phases *= phases_along(problem, node, i);
+    return phases <= MAX_PHASES ? phases : 0;
+}
+
+static cv_cpu_view view_of(const cv_node *node, const cv_tensor *tensor) {
+    cv_cpu_view view = {.dtype = tensor->dtype};
+    if (node->op.kind == CV_OP_MATMUL) {
+        for (int i = 0; i < tensor->rank - 2; i++) view.batch_steps[i] = cv_tensor_step(tensor, i);
+        view.steps[CV_COLUMNS] = cv_tensor_step(tensor, tensor->rank - 2);
+        view.channel_step = cv_tensor_step(tensor, tensor->rank - 1);
+    } else {
+        view.batch_steps[0] = cv_tensor_step(tensor, 0);
+        view.channel_step = cv_tensor_step(tensor, 1);
+        for (int i = 2; i < tensor->rank; i++) view.steps[i + 3 - tensor->rank] = cv_tensor_step(tensor, i);
+    }
+    return view;
+}
+
+static void describe_window(cv_cpu_node *d, const cv_window *window, const cv_tensor *x, const cv_tensor *y) {
+    bool counts_padding = d->node->op.kind == CV_OP_POOL && d->node->op.pool.count_padding;
+    d->batch[0] = x->dims[0];
+    for (int i = 0; i < x->rank - 2; i++)
+        d->layer.slides[i + 5 - x->rank] =
+            (cv_cpu_slide){.inputs = x->dims[2 + i],
+                           .outputs = y->dims[2 + i],
+                           .taps = window->taps[i],
+                           .stride = window->strides[i],
+                           .dilation = window->dilations[i],
+                           .pad = window->pads_before[i],
+                           .counted_first = counts_padding ? -window->pads_before[i] : 0,
+                           .counted_end = x->dims[2 + i] + (counts_padding ? window->pads_after[i] : 0)};
+}
+
+static void take_every(cv_cpu_view *view, int axis, int64_t first, int64_t stride) {
+    view->offset += first * view->steps[axis];
+    view->steps[axis] *= stride;
+}
+
+// Turns one axis of a transposed convolution into a plain one, whose taps are some of the others in reverse.
+static void select_phase(cv_cpu_node *d, int axis, int64_t phase) {
+    cv_cpu_slide *slide = &d->layer.slides[axis], whole = *slide;
+    take_every(&d->y, axis, phase, whole.stride);
+    for (int i = 1; i < d->layer.epilogue.operand_count; i++)
+        take_every(&d->layer.epilogue.operands[i], axis, phase, whole.stride);
+    int64_t tap = whole.taps - 1, tap_step = 1;
+    while (tap >= 0 && (phase + whole.pad - tap * whole.dilation) % whole.stride) tap--;
+    while (tap_step * whole.dilation % whole.stride) tap_step++;
+    slide->outputs = cv_divide_up(whole.outputs - phase, whole.stride);
+    slide->stride = 1;
+    slide->dilation = tap_step * whole.dilation / whole.stride;
+    // A phase that no tap reaches gets one that reads only padding.
+    slide->pad = tap < 0 ? -whole.inputs : (tap * whole.dilation - phase - whole.pad) / whole.stride;
+    d->order.first_taps[axis] = cv_larger(tap, 0);
+    d->order.tap_steps[axis] = -tap_step;
+    slide->taps = 1 + d->order.first_taps[axis] / tap_step;
+}
+
+static void describe_conv(const cv_problem *problem, cv_cpu_node *d, const cv_tensor *x, const cv_tensor *y,
+                          int64_t phase) {
+    const cv_op *op = &d->node->op;
+    cv_cpu_layer *layer = &d->layer;
+    describe_window(d, &op->conv.window, x, y);
+    bool depthwise = op->conv.groups == x->dims[1] && op->conv.groups == y->dims[1];
+    layer->kind = depthwise ? CV_CPU_DEPTHWISE : CV_CPU_DENSE;
+    layer->groups = depthwise ? 1 : op->conv.groups;
+    layer->inputs = x->dims[1] / layer->groups, layer->outputs = y->dims[1] / layer->groups;
+    d->order.form = op->conv.transposed && !depthwise ? CV_CPU_TRANSPOSED_FILTERS : CV_CPU_FILTERS;
+    for (int i = 0; op->conv.transposed && i < x->rank - 2; i++) {
+        int64_t phases = phases_along(problem, d->node, i);
+        select_phase(d, i + 5 - x->rank, phase % phases);
+        phase /= phases;
+    }
+}
+
+static void describe_matmul(cv_cpu_node *d, const cv_tensor *a, const cv_tensor *y) {
+    for (int i = 0; i < y->rank - 2; i++) d->batch[i] = y->dims[i];
+    d->layer.slides[CV_COLUMNS].inputs = d->layer.slides[CV_COLUMNS].outputs = y->dims[y->rank - 2];
+    d->layer.inputs = a->dims[a->rank - 1], d->layer.outputs = y->dims[y->rank - 1];
+    d->order.form = CV_CPU_MATRIX;
+}
+
+static void describe_epilogue(const cv_problem *problem, cv_cpu_node *d, int64_t channels) {
+    const cv_node *node = d->node;
+    cv_cpu_epilogue *epilogue = &d->layer.epilogue;
+    epilogue->operand_count = 1;
+    for (int i = first_operand(node); i < node->input_count; i++)
+        epilogue->operands[epilogue->operand_count++] = view_of(node, &cv_node_input(problem->graph, node, i)->tensor);
+    bool suits = epilogue->operand_count == 1 || cv_cpu_is_channels_last(&epilogue->operands[1], channels);
+    if (node->op.formula && !(suits && cv_cpu_finish_for(node->op.formula, &epilogue->finish)))
+        epilogue->formula = *node->op.formula;
+}
+
+cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, const cv_node *node, int64_t phase) {
+    const cv_tensor *x = &cv_node_input(problem->graph, node, 0)->tensor,
+                    *y = &cv_node_output(problem->graph, node, 0)->tensor;
+    cv_cpu_node d = {.node = node,
+                     .layer.groups = 1,
+                     .x = view_of(node, x),
+                     .y = view_of(node, y),
+                     .batch = {1, 1, 1, 1, 1, 1},
+                     .order = {.instruction_set = problem->target->instruction_set, .tap_steps = {1, 1, 1}}};
+    for (int i = 0; i < 3; i++)
+        d.layer.slides[i] =
+            (cv_cpu_slide){.inputs = 1, .outputs = 1, .taps = 1, .stride = 1, .dilation = 1, .counted_end = 1};
+    describe_epilogue(problem, &d, y->dims[node->op.kind == CV_OP_MATMUL ? y->rank - 1 : 1]);
+    if (node->op.kind == CV_OP_CONV) {
+        describe_conv(problem, &d, x, y, phase);
+    } else if (node->op.kind == CV_OP_MATMUL) {
+        describe_matmul(&d, x, y);
+    } else {
+        describe_window(&d, &node->op.pool.window, x, y);
+        d.layer.kind = node->op.pool.kind == CV_MAXIMUM ? CV_CPU_MAXIMUM : CV_CPU_MEAN;
+        d.layer.inputs = d.layer.outputs = x->dims[1];
+    }
+    for (int i = 1; i < first_operand(node); i++)
+        d.packs_every_run |= node->inputs[i] != CV_NONE && !cv_node_input(problem->graph, node, i)->constant;
+    return d;
+}
+
+int64_t cv_cpu_panel_for(const cv_cpu_kernels *kernels, int64_t outputs, int vectors) {
+    int64_t all = cv_divide_up(outputs, kernels->lanes);
+    return cv_divide_up(all, cv_divide_up(all, vectors)) * kernels->lanes;
+}
+
+convoy_status cv_cpu_bind_layer(const cv_problem *problem, const cv_cpu_node *described, cv_recipe *recipe,
+                                cv_cpu_arguments *arguments, cv_cpu_layer *layer) {
+    const cv_node *node = described->node;
+    *layer = described->layer;
+    for (int i = 1; i < layer->epilogue.operand_count; i++)
+        layer->epilogue.operands[i].pointer =
+            cv_cpu_pass(arguments, cv_reads(node->inputs[first_operand(node) + i - 1]));
+    if (node->op.kind == CV_OP_POOL) return CONVOY_OK;
+    cv_cpu_weight_order order = described->order;
+    order.groups = layer->groups, order.panel = layer->panel, order.bfloat = layer->bfloat;
+    cv_argument packed;
+    CV_TRY(cv_cpu_pack_weights(problem, node->inputs[1],
+                               node->op.kind == CV_OP_CONV ? node->inputs[CV_CONV_BIAS] : CV_NONE, &order, recipe,
+                               &packed, &layer->weights));
+    layer->weights.pointer = cv_cpu_pass(arguments, packed);
+    return CONVOY_OK;
+}

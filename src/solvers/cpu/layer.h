@@ -1,0 +1,35 @@
+// Convolutions, matrix products and poolings in the terms of the CPU kernels.
+#pragma once
+
+#include "solvers/cpu/weights.h"
+
+// A node, or one phase of a transposed convolution: the outputs, a stride apart, that use the same taps.
+typedef struct cv_cpu_node {
+    const cv_node *node;
+    cv_cpu_layer layer; // without its panel, its weights and its pointers
+    cv_cpu_view x, y;
+    int64_t batch[CV_CPU_BATCH_AXES];
+    cv_cpu_weight_order order;
+    bool packs_every_run;
+} cv_cpu_node;
+
+// 0 for a node that these kernels do not take.
+int64_t cv_cpu_phase_count(const cv_problem *problem, const cv_node *node);
+cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, const cv_node *node, int64_t phase);
+
+static inline bool cv_cpu_is_channels_last(const cv_cpu_view *view, int64_t channels) {
+    return view->dtype == CONVOY_FLOAT32 && (view->channel_step == 1 || channels == 1);
+}
+
+static inline int64_t cv_cpu_image_count(const cv_cpu_node *described) {
+    int64_t images = described->layer.slides[CV_PLANES].outputs;
+    for (int i = 0; i < CV_CPU_BATCH_AXES; i++) images *= described->batch[i];
+    return images;
+}
+
+// Panels of equal width, as far as can be, and of at most `vectors`.
+int64_t cv_cpu_panel_for(const cv_cpu_kernels *kernels, int64_t outputs, int vectors);
+
+// Packs the weights, and passes them and the epilogue's operands. Gives the layer with its pointers set.
+convoy_status cv_cpu_bind_layer(const cv_problem *problem, const cv_cpu_node *described, cv_recipe *recipe,
+                                cv_cpu_arguments *arguments, cv_cpu_layer *layer);

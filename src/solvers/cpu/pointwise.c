@@ -1,0 +1,39 @@
+// Formulas and copies over any strides.
+#include "solvers/cpu/common.h"
+
+enum {
+    PIECE_ELEMENTS = 8192, // more spread the cost of starting a piece, and fewer share out more evenly
+    TRANSPOSED_ROWS = 64,  // a piece that transposes is this high, so that it reads whole cache lines
+};
+
+static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
+    return cv_problem_node(problem, 0)->op.kind == CV_OP_POINTWISE ? cv_cpu_list_streaming(problem, configs)
+                                                                   : CONVOY_OK;
+}
+
+static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    const cv_node *node = cv_problem_node(problem, 0);
+    int count = node->input_count, threads = config->numbers[0];
+    cv_cpu_pointwise p = {.formula = *node->op.formula, .operand_count = count};
+    const cv_tensor *tensors[CV_CPU_VIEWS];
+    cv_cpu_arguments arguments = cv_cpu_arguments_of(problem, tensors, p.dtypes);
+
+    p.planes = cv_cpu_nest_over(tensors[count], ~0U, tensors, count + 1, count);
+    p.columns = cv_cpu_nest_take(&p.planes, p.planes.rank - 1);
+    int transposed = -1;
+    for (int v = 0; v < count && transposed < 0; v++)
+        if (p.columns.steps[v] > 1) transposed = cv_cpu_nest_find_dense(&p.planes, v);
+    p.rows = cv_cpu_nest_take(&p.planes, transposed < 0 ? p.planes.rank - 1 : transposed);
+
+    int64_t least_rows = transposed < 0 ? 1 : cv_smaller(p.rows.size, TRANSPOSED_ROWS);
+    p.piece_columns = cv_smaller(p.columns.size, cv_round_up(PIECE_ELEMENTS / least_rows, TRANSPOSED_ROWS));
+    p.piece_rows = cv_round_up(cv_larger(PIECE_ELEMENTS / p.piece_columns, 1), least_rows);
+    p.pieces = cv_cpu_nest_size(&p.planes) * cv_divide_up(p.rows.size, p.piece_rows) *
+               cv_divide_up(p.columns.size, p.piece_columns);
+    p.tasks = cv_cpu_tasks_for(threads, p.pieces);
+    return cv_cpu_add_launch(
+        recipe, (cv_cpu_launch){cv_cpu_kernels_of(problem)->pointwise, &p, sizeof p, p.tasks, threads}, &arguments);
+}
+
+const cv_solver cv_solver_cpu_pointwise = {
+    .name = "cpu_pointwise", .list_configs = list_configs, .write_recipe = write_recipe};

@@ -1,0 +1,124 @@
+// 3x3 convolutions of stride 1 by Winograd's transforms, which trade multiplications for larger weights.
+#include "solvers/cpu/cost.h"
+
+enum { THREADS, TILE, VECTORS, PARTS, BLOCK_TILES }; // a configuration's numbers
+
+enum { LEAST_INPUTS = 8 }; // with fewer channels the transforms cost more than they save
+
+static bool applies(const cv_cpu_node *d) {
+    const cv_cpu_layer *layer = &d->layer;
+    if (layer->kind != CV_CPU_DENSE || layer->groups > 1 || layer->inputs < LEAST_INPUTS) return false;
+    bool finishes_in_place = cv_cpu_is_channels_last(&d->y, layer->outputs) && !layer->epilogue.formula.count;
+    for (int i = CV_ROWS; i <= CV_COLUMNS; i++) {
+        const cv_cpu_slide *slide = &layer->slides[i];
+        if (slide->taps != 3 || slide->stride != 1 || (slide->dilation > 1 && !finishes_in_place)) return false;
+        if (slide->dilation > slide->outputs) return false;
+    }
+    return cv_cpu_is_channels_last(&d->x, layer->inputs);
+}
+
+static int64_t tiles_along(const cv_cpu_slide *slide, int tile) {
+    return cv_divide_up(slide->outputs, tile * slide->dilation);
+}
+
+// An odd number of cache lines, so that the positions spread over all sets of the cache.
+static int64_t position_step(int64_t floats) {
+    return (cv_divide_up(floats, CV_CPU_LINE_FLOATS) | 1) * CV_CPU_LINE_FLOATS;
+}
+
+static cv_cpu_winograd configure(const cv_cpu_kernels *kernels, cv_cpu_node *d, const int *numbers) {
+    const cv_cpu_slide *slides = d->layer.slides;
+    int tile = numbers[TILE];
+    d->layer.panel = cv_cpu_panel_for(kernels, d->layer.outputs, numbers[VECTORS]);
+    d->order.winograd_tile = tile;
+    cv_cpu_winograd w = {.x = d->x,
+                         .y = d->y,
+                         .tile = tile,
+                         .tiles_down = tiles_along(&slides[CV_ROWS], tile),
+                         .tiles_across = tiles_along(&slides[CV_COLUMNS], tile),
+                         .parts = numbers[PARTS],
+                         .writes_in_place = cv_cpu_is_channels_last(&d->y, d->layer.outputs)};
+    w.tiles = d->batch[0] * w.tiles_down * slides[CV_ROWS].dilation * w.tiles_across * slides[CV_COLUMNS].dilation;
+    w.blocks =
+        cv_smaller(cv_round_up(cv_divide_up(w.tiles, numbers[BLOCK_TILES]), numbers[THREADS] / w.parts), w.tiles);
+    int64_t count = cv_divide_up(w.tiles, w.blocks);
+    w.input_step = position_step(count * cv_round_up(d->layer.inputs, kernels->lanes));
+    w.sums_step = position_step(count * d->layer.panel);
+    w.slot_floats = (int64_t)(tile + 2) * (tile + 2) * (w.input_step + w.sums_step);
+    return w;
+}
+
+static double estimate(const cv_problem *problem, const cv_cpu_node *d, const cv_cpu_winograd *w, int threads) {
+    const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
+    const cv_cpu_layer *layer = &d->layer;
+    int64_t panels = cv_divide_up(cv_divide_up(layer->outputs, layer->panel), w->parts);
+    int64_t channels = cv_smaller(panels * layer->panel, layer->outputs);
+    double tiles = (double)w->tiles / (double)w->blocks, turns = (double)cv_divide_up(w->blocks * w->parts, threads);
+    double positions = (w->tile + 2) * (w->tile + 2), pixels = w->tile * w->tile, inputs = (double)layer->inputs;
+    double input_vectors = (double)cv_divide_up(layer->inputs, kernels->lanes);
+    double output_vectors = (double)cv_divide_up(channels, kernels->lanes);
+    // Each transformed vector is stored once and loaded once, from the nearest cache that holds the block.
+    double per_vector = 4 + 4 * (double)w->slot_floats * sizeof(float) / (double)problem->target->cache_bytes;
+    double transforms = positions * per_vector * (input_vectors + output_vectors) + 60 * (1 + (double)panels) +
+                        pixels * output_vectors * cv_cpu_epilogue_cycles(&layer->epilogue);
+    double input_bytes = turns * tiles * pixels * inputs * sizeof(float);
+    cv_cpu_load load = {.cycles =
+                            turns * (tiles * transforms +
+                                     positions * cv_cpu_product_cycles(kernels, tiles, channels, layer->panel, inputs)),
+                        .weight_bytes = positions * inputs * (double)channels * sizeof(float),
+                        .weight_passes = turns,
+                        .local_bytes = input_bytes * (1 + (double)(channels * layer->epilogue.operand_count) / inputs),
+                        .foreign_bytes = input_bytes * (1 - 1 / (double)w->parts)};
+    double packing =
+        d->packs_every_run ? cv_cpu_packing_microseconds(problem, load.weight_bytes * (double)w->parts) : 0;
+    return cv_cpu_load_microseconds(problem, &load, threads) + packing;
+}
+
+// Lists the block size with the best estimate.
+static convoy_status offer(const cv_problem *problem, cv_cpu_node *d, cv_config config, cv_config_list *configs) {
+    const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
+    int *numbers = config.numbers, step = kernels->tile_pixels[numbers[VECTORS]];
+    int64_t panel = cv_cpu_panel_for(kernels, d->layer.outputs, numbers[VECTORS]);
+    if (numbers[VECTORS] > 2 && panel < (int64_t)numbers[VECTORS] * kernels->lanes) return CONVOY_OK;
+    if (numbers[PARTS] > cv_divide_up(d->layer.outputs, panel)) return CONVOY_OK;
+    cv_config best = config;
+    for (numbers[BLOCK_TILES] = step; numbers[BLOCK_TILES] <= CV_CPU_MAX_WINOGRAD_TILES; numbers[BLOCK_TILES] += step) {
+        cv_cpu_winograd w = configure(kernels, d, numbers);
+        config.microseconds = estimate(problem, d, &w, numbers[THREADS]);
+        if (!best.numbers[BLOCK_TILES] || config.microseconds < best.microseconds) best = config;
+    }
+    return CV_APPEND(configs, best);
+}
+
+static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
+    const cv_node *node = cv_problem_node(problem, 0);
+    if (node->op.kind != CV_OP_CONV || cv_cpu_phase_count(problem, node) != 1) return CONVOY_OK;
+    cv_cpu_node d = cv_cpu_describe_node(problem, node, 0);
+    if (cv_node_input(problem->graph, node, 0)->tensor.rank != 4 || !applies(&d)) return CONVOY_OK;
+    int threads = cv_cpu_threads_for(problem, cv_cpu_layer_microseconds(problem));
+    for (int tile = 2; tile <= 4; tile += 2)
+        for (int parts = 1; parts <= threads; parts++)
+            for (int vectors = 2; vectors <= CV_CPU_MAX_VECTORS && threads % parts == 0; vectors++)
+                if (cv_cpu_kernels_of(problem)->tile_pixels[vectors])
+                    CV_TRY(offer(problem, &d, (cv_config){.numbers = {threads, tile, vectors, parts}}, configs));
+    return CONVOY_OK;
+}
+
+static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
+    cv_cpu_node d = cv_cpu_describe_node(problem, cv_problem_node(problem, 0), 0);
+    cv_cpu_winograd w = configure(kernels, &d, config->numbers);
+    int64_t tasks = w.blocks * w.parts;
+    int threads = (int)cv_smaller(config->numbers[THREADS], tasks);
+    cv_cpu_arguments arguments = {0};
+    cv_argument scratch;
+    CV_TRY(cv_cpu_add_scratch(recipe, threads * w.slot_floats, &scratch));
+    w.x.pointer = cv_cpu_pass(&arguments, cv_reads(d.node->inputs[0]));
+    w.y.pointer = cv_cpu_pass(&arguments, cv_writes(cv_reads(d.node->outputs[0])));
+    w.scratch_pointer = cv_cpu_pass(&arguments, scratch);
+    CV_TRY(cv_cpu_bind_layer(problem, &d, recipe, &arguments, &w.layer));
+    return cv_cpu_add_launch(recipe, (cv_cpu_launch){kernels->winograd, &w, sizeof w, tasks, threads}, &arguments);
+}
+
+const cv_solver cv_solver_cpu_winograd = {
+    .name = "cpu_winograd", .list_configs = list_configs, .write_recipe = write_recipe};
