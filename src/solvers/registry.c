@@ -13,6 +13,12 @@
     /* cpu */
 
 #define GPU_SOLVERS(X) \
+    X(gpu_pointwise) \
+    X(gpu_reduce) \
+    X(gpu_scan) \
+    X(gpu_taps) \
+    X(gpu_top_k) \
+    X(gpu_matrix) \
     /* gpu */
 
 #define GPU_MATRIX_SOLVERS(X) \

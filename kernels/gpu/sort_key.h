@@ -1,0 +1,12 @@
+// The order that sort.cu sorts by.
+#pragma once
+
+#include "gpu/space.h"
+
+CV_DEVICE unsigned long long cv_sort_key(long long x) { return (unsigned long long)x ^ 1ULL << 63; }
+
+// NaN is the largest, and both zeros are one.
+CV_DEVICE unsigned long long cv_sort_key(float x) {
+    const unsigned bits = x == 0 ? 0 : cv_to_bits(x);
+    return x != x ? ~0U : bits >> 31 ? ~bits : bits | 1U << 31;
+}

@@ -1,0 +1,67 @@
+// For operators that make each output from a few elements of x, its taps. A thread makes one run of WIDTH outputs,
+// along an axis where they share their taps, and loads BATCH taps at once.
+#pragma once
+
+#include "gpu/space.h"
+
+struct cv_tap {
+    cv_index offset; // from the thread's own offset in x
+    float weight;
+    bool exists;
+    cv_index position; // for a pool: among the pixels of x
+
+    // Joins a tap along one more axis.
+    CV_DEVICE void move(const cv_tap_axis &axis, cv_index to, float factor, bool to_exists) {
+        offset += (to_exists ? to : 0) * (cv_index)axis.step;
+        position += (to_exists ? to : 0) * (cv_index)axis.position_step;
+        weight *= factor;
+        exists = exists && to_exists;
+    }
+};
+
+typedef cv_pack<X_TYPE, WIDTH> cv_tap_run;
+
+CV_DEVICE cv_place cv_own_place(const cv_tap_sizes &s) {
+    cv_place place = cv_locate<WIDTH>(s.space, cv_global_thread(THREADS));
+    place.pin(CV_X + 1);
+    return place;
+}
+
+CV_DEVICE cv_count cv_tap_count(const cv_tap_sizes &s) {
+    return (cv_count)(s.axes[0].taps * s.axes[1].taps * s.axes[2].taps);
+}
+
+// Calls visit(tap, run) for each of `count` taps, in order; the run of one that does not exist is zero. find(t) gives
+// tap t. With `follows`, the first taps are found before cv_follow, which is then called here.
+template <bool follows, class Find, class Visit>
+CV_DEVICE void cv_visit_taps(const cv_pointers &p, const cv_tap_sizes &s, const cv_place &place, cv_count count,
+                             Find find, Visit visit) {
+    cv_tap taps[BATCH];
+    auto find_from = [&](cv_count first) {
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) taps[i] = first + i < count ? find(first + i) : cv_tap{};
+    };
+    find_from(0);
+    if constexpr (follows) {
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) cv_pin(taps[i].offset);
+        cv_follow(p);
+    }
+#pragma unroll 1
+    for (cv_count first = 0; first < count; first += BATCH) {
+        if (first) find_from(first);
+        cv_tap_run runs[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            runs[i] = cv_tap_run::load(p.at[CV_X], place.at[CV_X] + taps[i].offset, s.space.lanes[CV_X], place.left,
+                                       place.exists && taps[i].exists);
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            if (first + i < count) visit(taps[i], runs[i]);
+    }
+}
+
+CV_DEVICE cv_number cv_fill(const cv_tap_sizes &s) {
+    if constexpr (cv_numbers_are_floats) return (cv_number)cv_from_bits((unsigned)s.fill);
+    return (cv_number)s.fill;
+}

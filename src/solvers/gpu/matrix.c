@@ -1,0 +1,241 @@
+// Every convolution and matmul, whatever its groups, axes, strides and float types; see kernels/gpu/matrix.cu.
+#include "base/numbers.h"
+#include "graph/reference.h"
+#include "solvers/gpu/frame.h"
+#include "solvers/work.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { THREADS = 256, OUT_WIDTH = 4 };
+enum { ROWS, COLUMNS, DEPTH, SLICES };
+
+// From many products for each element loaded, to many blocks and few steps. The general build has the first.
+static const cv_config tilings[] = {
+    {.numbers = {64, 64, 8, 1}},  {.numbers = {128, 128, 4, 1}}, {.numbers = {128, 64, 4, 1}},
+    {.numbers = {128, 16, 4, 1}}, {.numbers = {64, 32, 8, 2}},   {.numbers = {32, 32, 8, 4}},
+    {.numbers = {32, 32, 32, 4}}, {.numbers = {16, 16, 32, 8}},
+};
+
+typedef struct product {
+    cv_frame frame; // over the batch axes, with the tensors' steps along all of the output's
+    cv_matrix_sizes sizes;
+    cv_value b;           // as the kernel reads it
+    bool packs;           // constant weights are laid out with their input channels innermost
+    convoy_dtype operand; // float32, or what the matrix units take
+} product;
+
+static int chunk_width(const product *p) { return 16 / (int)convoy_dtype_size(p->operand); }
+
+// Runs of a tensor lie along one axis, which is cut into groups of `period`. Zeros must follow an operand's last run.
+static void set_lanes(product *p, int tensor, int axis, int64_t period) {
+    const cv_graph *graph = p->frame.problem->graph;
+    const cv_value *value = tensor == CV_MATRIX_B ? &p->b : &graph->values.items[p->frame.values[tensor]];
+    bool is_operand = tensor == CV_X || tensor == CV_MATRIX_B;
+    int width = is_operand ? chunk_width(p) : OUT_WIDTH;
+    cv_lanes lanes = cv_lanes_of(graph, value, 1U << axis, cv_tensor_step(&value->tensor, axis), width);
+    if (period < value->tensor.dims[axis] && period % width) lanes.access = CV_ACCESS_SCALAR;
+    if (is_operand) lanes.access = cv_smaller(lanes.access, CV_ACCESS_ALIGNED);
+    p->sizes.batch.lanes[tensor] = lanes;
+}
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    while (b) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+static cv_matrix_axis plain_axis(int64_t inputs, int64_t outputs, int64_t taps, int64_t stride, int64_t dilation,
+                                 int64_t pad) {
+    return (cv_matrix_axis){inputs, outputs, taps, stride, dilation, pad, .phases = 1, outputs, taps, 1, dilation, {0}};
+}
+
+static void describe_axis(product *p, int axis) {
+    const cv_op *op = &p->frame.node->op;
+    const cv_window *window = &op->conv.window;
+    cv_matrix_axis *a = &p->sizes.axes[axis + CV_COUNT(p->sizes.axes) - p->frame.rank];
+    *a = plain_axis(cv_frame_tensor(&p->frame, CV_X)->dims[axis], p->frame.dims[axis], window->taps[axis - 2],
+                    window->strides[axis - 2], window->dilations[axis - 2], window->pads_before[axis - 2]);
+    for (int t = 0; t < CV_MATRIX_B; t++) a->steps[t] = p->frame.steps[t][axis];
+    a->steps[CV_MATRIX_B] = cv_tensor_step(&p->b.tensor, axis);
+    if (!op->conv.transposed) return;
+    int64_t divisor = common_divisor(a->stride, a->dilation);
+    a->phases = a->stride;
+    a->tap_step = a->stride / divisor;
+    a->input_step = -a->dilation / divisor;
+    a->phase_outputs = cv_divide_up(a->outputs, a->phases);
+    a->phase_taps = cv_divide_up(a->taps, a->tap_step);
+}
+
+// Gives weights the strides that they are packed with, and the number of elements that this takes.
+static int64_t lay_out_packed(cv_tensor *weights, bool transposed) {
+    int64_t stride = cv_round_up(weights->dims[!transposed], 8);
+    weights->strides[!transposed] = 1;
+    for (int i = weights->rank - 1; i > 1; i--) {
+        weights->strides[i] = stride;
+        stride *= weights->dims[i];
+    }
+    weights->strides[transposed] = stride;
+    return stride * weights->dims[transposed];
+}
+
+static void fill_weights(const cv_value *const *sources, const int64_t *numbers, void *packed) {
+    cv_array to = {sources[0]->tensor, packed};
+    lay_out_packed(&to.tensor, numbers[0]);
+    cv_array_copy(&to, &(cv_array){sources[0]->tensor, (void *)sources[0]->constant});
+}
+
+static void describe_conv(product *p) {
+    cv_frame *frame = &p->frame;
+    cv_matrix_sizes *s = &p->sizes;
+    const cv_value *bias = cv_node_input(frame->problem->graph, frame->node, CV_CONV_BIAS);
+    int64_t groups = frame->node->op.conv.groups;
+    bool transposed = frame->node->op.conv.transposed;
+    cv_frame_set_operands(frame, CV_CONV_OPERANDS);
+    s->transposed = transposed;
+    s->images = frame->dims[0];
+    s->channels = cv_frame_tensor(frame, CV_X)->dims[1] / groups;
+    s->columns = frame->dims[1] / groups;
+    s->has_bias = bias != NULL;
+    s->bias_step = bias ? cv_tensor_step(&bias->tensor, 0) : 0;
+    // Padding few channels would multiply the weights' size, and their offsets must stay within the index type.
+    p->packs = p->b.constant && s->channels >= 8 && cv_tensor_elements(&p->b.tensor) < INT32_MAX / 4;
+    if (p->packs) lay_out_packed(&p->b.tensor, transposed);
+    s->column_step = cv_tensor_step(&p->b.tensor, transposed);
+    s->batch = (cv_space){.count = groups, .rank = 1, .dims = {groups}};
+    for (int axis = 2; axis < frame->rank; axis++) describe_axis(p, axis);
+    for (int t = 0; t < CV_MATRIX_B && frame->values[t] != CV_NONE; t++) {
+        int64_t period = t == CV_X ? s->channels : s->columns;
+        s->image_steps[t] = frame->steps[t][0];
+        s->batch.steps[t][0] = frame->steps[t][1] * period;
+        set_lanes(p, t, 1, period);
+    }
+    s->batch.steps[CV_MATRIX_B][0] = cv_tensor_step(&p->b.tensor, 0) * (transposed ? s->channels : s->columns);
+    set_lanes(p, CV_MATRIX_B, !transposed, s->channels);
+}
+
+// A matmul's rows are the images of a convolution with one pixel.
+static void describe_matmul(product *p) {
+    cv_frame *frame = &p->frame;
+    cv_matrix_sizes *s = &p->sizes;
+    int rows = frame->rank - 2, columns = frame->rank - 1;
+    cv_frame_set_operands(frame, 2);
+    s->batch = cv_frame_space(frame, (1U << rows) - 1, CV_Y, CV_Y, 1);
+    s->images = frame->dims[rows];
+    s->channels = p->b.tensor.dims[rows];
+    s->columns = frame->dims[columns];
+    s->column_step = frame->steps[CV_MATRIX_B][columns];
+    for (int t = 0; t < CV_MATRIX_B && frame->values[t] != CV_NONE; t++) {
+        s->image_steps[t] = frame->steps[t][rows];
+        set_lanes(p, t, columns, INT64_MAX);
+    }
+    set_lanes(p, CV_MATRIX_B, rows, INT64_MAX);
+}
+
+static product describe(const cv_problem *problem) {
+    product p = {.frame = cv_frame_of(problem)};
+    const cv_node *node = p.frame.node;
+    cv_matrix_sizes *s = &p.sizes;
+    p.b = *cv_node_input(problem->graph, node, 1);
+    p.operand = problem->target->has_matrix_units ? node->op.operand_dtype : CONVOY_FLOAT32;
+    cv_frame_set(&p.frame, CV_MATRIX_B, node->inputs[1]);
+    for (int i = 0; i < CV_COUNT(s->axes); i++) s->axes[i] = plain_axis(1, 1, 1, 1, 1, 0);
+    (node->op.kind == CV_OP_CONV ? describe_conv : describe_matmul)(&p);
+    for (int t = 0; t < CV_SPACE_TENSORS; t++) {
+        long long along_rows = t == CV_MATRIX_B      ? s->column_step
+                               : s->axes[2].steps[t] ? s->axes[2].steps[t]
+                                                     : s->image_steps[t];
+        s->rows_first[t] = along_rows && llabs(along_rows) < llabs(s->batch.lanes[t].step);
+    }
+    return p;
+}
+
+static int64_t count_blocks(const cv_matrix_sizes *s, const int *numbers) {
+    int64_t rows = s->images, phases = 1;
+    for (int i = 0; i < CV_COUNT(s->axes); i++) {
+        rows *= s->axes[i].phase_outputs;
+        phases *= s->axes[i].phases;
+    }
+    return s->batch.count * phases * cv_divide_up(rows, numbers[ROWS]) * cv_divide_up(s->columns, numbers[COLUMNS]);
+}
+
+// The stages, and then the sums in their place.
+static int shared_bytes(const int *numbers) {
+    return (int)cv_larger((int64_t)(numbers[ROWS] + numbers[COLUMNS]) * (numbers[DEPTH] + 1) * 16,
+                          (int64_t)numbers[SLICES] * numbers[ROWS] * (numbers[COLUMNS] + 4) * 4);
+}
+
+static double estimate(const product *p, const int *numbers) {
+    const cv_matrix_sizes *s = &p->sizes;
+    int width = chunk_width(p);
+    int64_t chunks = cv_divide_up(s->channels, width), blocks = count_blocks(s, numbers);
+    for (int i = 0; i < CV_COUNT(s->axes); i++) chunks *= s->axes[i].phase_taps;
+    double steps = (double)cv_divide_up(chunks, numbers[DEPTH]), depth = steps * numbers[DEPTH];
+    double sides = numbers[ROWS] + numbers[COLUMNS], area = (double)numbers[ROWS] * numbers[COLUMNS];
+    double loads = depth / THREADS *
+                   (numbers[ROWS] * (s->batch.lanes[CV_X].access ? 1 : width) +
+                    numbers[COLUMNS] * (s->batch.lanes[CV_MATRIX_B].access ? 1 : width));
+    double products = depth * area / THREADS, reused = sqrt(area * numbers[SLICES] / THREADS);
+    bool is_float = p->operand == CONVOY_FLOAT32;
+    cv_traffic traffic = {
+        .blocks = blocks,
+        .threads = THREADS,
+        .bytes = fmax(cv_problem_work(p->frame.problem).bytes, (double)blocks * sides * depth * 16 / 2),
+        .trips = 1 + 2 * steps,
+        .accesses = 2 * loads + products * (is_float ? 2 : 0.5) / reused,
+        .instructions = 100 + 25 * loads + products * (is_float ? 4.5 : 1) + 12 * area * numbers[SLICES] / THREADS};
+    return cv_traffic_microseconds(p->frame.problem->target, &traffic);
+}
+
+static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
+    cv_op_kind kind = cv_problem_node(problem, 0)->op.kind;
+    if (kind != CV_OP_CONV && kind != CV_OP_MATMUL) return CONVOY_OK;
+    product p = describe(problem);
+    for (int i = 0; i < (problem->general ? 1 : CV_COUNT(tilings)); i++) {
+        cv_config config = tilings[i];
+        if (shared_bytes(config.numbers) > problem->target->shared_bytes_per_block ||
+            count_blocks(&p.sizes, config.numbers) > INT32_MAX)
+            continue;
+        config.microseconds = estimate(&p, config.numbers);
+        CV_TRY(CV_APPEND(configs, config));
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status pack_weights(const product *p, cv_recipe *recipe, cv_argument *argument) {
+    cv_tensor weights = p->b.tensor;
+    cv_packing packing = {.fill = fill_weights,
+                          .bytes =
+                              lay_out_packed(&weights, p->sizes.transposed) * (int64_t)convoy_dtype_size(weights.dtype),
+                          .source_count = 1,
+                          .sources = {p->frame.values[CV_MATRIX_B]},
+                          .numbers = {p->sizes.transposed}};
+    return cv_recipe_add_packing(recipe, &packing, argument);
+}
+
+static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    product p = describe(problem);
+    const int *numbers = config->numbers;
+    cv_recipe_launch *launch;
+    CV_TRY(cv_frame_add_launch(&p.frame, recipe, "matrix", &p.sizes, sizeof p.sizes, &launch));
+    launch->geometry = (cv_geometry){{count_blocks(&p.sizes, numbers)}, THREADS, shared_bytes(numbers)};
+    if (p.sizes.has_bias) launch->arguments[CV_MATRIX_BIAS] = cv_reads(p.frame.node->inputs[CV_CONV_BIAS]);
+    cv_gpu_define(launch, "THREADS", THREADS);
+    cv_gpu_define(launch, "ROWS", numbers[ROWS]);
+    cv_gpu_define(launch, "COLUMNS", numbers[COLUMNS]);
+    cv_gpu_define(launch, "DEPTH", numbers[DEPTH]);
+    cv_gpu_define(launch, "SLICES", numbers[SLICES]);
+    cv_gpu_define(launch, "CONSTANT_B", p.b.constant != NULL);
+    cv_gpu_define_type(launch, "B_TYPE", p.b.tensor.dtype);
+    cv_gpu_define_type(launch, "OPERAND", p.operand);
+    if (p.operand != CONVOY_FLOAT32)
+        cv_text_append(&launch->defines, "#define MULTIPLY cv_multiply_%s\n",
+                       p.operand == CONVOY_FLOAT16 ? "halves" : "bfloats");
+    cv_frame_define_formula(&p.frame, launch);
+    return p.packs ? pack_weights(&p, recipe, &launch->arguments[CV_MATRIX_B]) : CONVOY_OK;
+}
+
+const cv_solver cv_solver_gpu_matrix = {"gpu_matrix", true, false, list_configs, write_recipe};

@@ -1,0 +1,240 @@
+// The operators that make each output from a few elements found by position; see kernels/gpu/taps.h.
+#include "base/numbers.h"
+#include "solvers/gpu/rows.h"
+#include "solvers/work.h"
+
+#include <math.h>
+
+enum { THREADS = 128 };
+enum { WIDTH };
+enum { MOST_UNSORTED_UPDATES = 64 }; // every thread of a scatter looks through this many; sorting costs a launch
+
+typedef struct tapping {
+    cv_frame frame;
+    cv_tap_sizes sizes;
+    int axis_count;
+    unsigned steering; // a bit for each tensor that must not change along a run, since it chooses the taps
+    int64_t taps;      // of one output; for RoiAlign, a typical number
+} tapping;
+
+// Takes an axis of x out of the space, to be read at computed positions, and gives the kernel the output's coordinate.
+static cv_tap_axis *add_axis(tapping *t, int axis, int64_t taps) {
+    int number = t->axis_count++;
+    const cv_tensor *x = cv_frame_tensor(&t->frame, CV_X);
+    t->sizes.axes[number] = (cv_tap_axis){.size = x->dims[axis], .step = cv_tensor_step(x, axis), .taps = taps};
+    t->frame.steps[CV_X][axis] = 0;
+    t->frame.steps[CV_COORDINATE + number][axis] = 1;
+    t->steering |= 1U << (CV_COORDINATE + number);
+    t->taps *= taps;
+    return &t->sizes.axes[number];
+}
+
+// Gives a tensor whose axis 0 is the output's, or the list's, its step along that axis alone.
+static const cv_tensor *add_list(tapping *t, int tensor, int input) {
+    cv_frame_set(&t->frame, tensor, t->frame.node->inputs[input]);
+    for (int i = 1; i < t->frame.rank; i++) t->frame.steps[tensor][i] = 0;
+    t->steering |= 1U << tensor;
+    return cv_frame_tensor(&t->frame, tensor);
+}
+
+static void describe_pool(tapping *t) {
+    const cv_op *op = &t->frame.node->op;
+    const cv_window *window = &op->pool.window;
+    const cv_tensor *x = cv_frame_tensor(&t->frame, CV_X);
+    cv_tensor dense = cv_tensor_dense(x->dtype, x->rank, x->dims);
+    for (int64_t i = 0, before = 1; i < x->rank - 2; before *= x->dims[2 + i++]) {
+        cv_tap_axis *axis = add_axis(t, 2 + (int)i, window->taps[i]);
+        axis->stride = window->strides[i];
+        axis->dilation = window->dilations[i];
+        axis->pad_before = window->pads_before[i];
+        axis->pad_after = window->pads_after[i];
+        axis->position_step = op->pool.column_major_positions ? before : dense.strides[2 + i];
+    }
+    for (int i = 0; i < 2 && t->frame.node->output_count > 1; i++) t->frame.steps[CV_THIRD][i] = dense.strides[i];
+    if (op->pool.kind == CV_MAXIMUM)
+        t->sizes.fill = cv_dtype_is_float(x->dtype) ? (int64_t)cv_float_bits(-INFINITY)
+                        : x->dtype == CONVOY_INT8   ? INT8_MIN
+                                                    : 0;
+}
+
+static void define_pool(const tapping *t, cv_recipe_launch *launch) {
+    const cv_node *node = t->frame.node;
+    cv_gpu_define(launch, "MAXIMUM", node->op.pool.kind == CV_MAXIMUM);
+    cv_gpu_define(launch, "COUNTS_PADDING", node->op.pool.count_padding);
+    cv_gpu_define(launch, "POSITIONS", node->output_count > 1);
+}
+
+static void describe_resample(tapping *t) {
+    const cv_node *node = t->frame.node;
+    for (int i = 0; i < node->op.resample.axis_count; i++)
+        add_axis(t, node->op.resample.axes[i], cv_node_input(t->frame.problem->graph, node, 1 + 2 * i)->tensor.dims[1]);
+    bool is_float = cv_dtype_is_float(cv_frame_tensor(&t->frame, CV_X)->dtype);
+    t->sizes.fill = is_float ? (int64_t)cv_float_bits(node->op.resample.fill) : node->op.resample.integer_fill;
+}
+
+static void define_resample(const tapping *t, cv_recipe_launch *launch) {
+    const cv_node *node = t->frame.node;
+    unsigned weighted = 0;
+    for (int i = 1; i < node->input_count; i++) launch->arguments[CV_TABLES + i - 1] = cv_reads(node->inputs[i]);
+    for (int i = 0; i < t->axis_count; i++) weighted |= (unsigned)(node->inputs[2 + 2 * i] != CV_NONE) << i;
+    cv_gpu_define(launch, "WEIGHTED", weighted);
+}
+
+static void describe_gather(tapping *t) {
+    cv_frame_set(&t->frame, CV_SECOND, t->frame.node->inputs[1]);
+    add_axis(t, t->frame.node->op.gather.axis, 1);
+    t->steering |= 1U << CV_SECOND;
+}
+
+static void define_gather(const tapping *t, cv_recipe_launch *launch) {
+    cv_gpu_define(launch, "CONSTANT_INDICES",
+                  cv_node_input(t->frame.problem->graph, t->frame.node, 1)->constant != NULL);
+}
+
+static void describe_scatter(tapping *t) {
+    cv_frame *frame = &t->frame;
+    const cv_tensor *indices = add_list(t, CV_SECOND, 1);
+    cv_frame_set(frame, CV_THIRD, frame->node->inputs[2]);
+    t->sizes.count = indices->dims[0];
+    t->sizes.second_step = frame->steps[CV_SECOND][0];
+    t->sizes.third_step = frame->steps[CV_THIRD][0];
+    frame->steps[CV_SECOND][0] = frame->steps[CV_THIRD][0] = 0;
+    frame->steps[CV_X][0] = add_axis(t, 0, 1)->step; // x itself is read in place
+}
+
+static bool sorts_first(const tapping *t) {
+    return t->frame.node->op.kind == CV_OP_SCATTER && t->sizes.count > MOST_UNSORTED_UPDATES;
+}
+
+static void define_scatter(const tapping *t, cv_recipe_launch *launch) {
+    static const char *const terms[] = {[CV_SCATTER_SET] = "set",
+                                        [CV_SCATTER_ADD] = "add",
+                                        [CV_SCATTER_MULTIPLY] = "mul",
+                                        [CV_SCATTER_MAX] = "max",
+                                        [CV_SCATTER_MIN] = "min"};
+    cv_text_append(&launch->defines, "#define COMBINE cv_term_%s\n", terms[t->frame.node->op.scatter.mode]);
+    cv_gpu_define(launch, "SORTED", sorts_first(t));
+}
+
+static void describe_grid_sample(tapping *t) {
+    const cv_tensor *grid = add_list(t, CV_SECOND, 1);
+    for (int i = 2; i < t->frame.rank; i++) {
+        add_axis(t, i, 1 << t->frame.node->op.grid_sample.interpolation);
+        t->frame.steps[CV_SECOND][i] = cv_tensor_step(grid, i - 1);
+    }
+    t->sizes.second_step = cv_tensor_step(grid, grid->rank - 1);
+}
+
+static void define_grid_sample(const tapping *t, cv_recipe_launch *launch) {
+    const cv_op *op = &t->frame.node->op;
+    cv_gpu_define(launch, "TAPS", t->sizes.axes[0].taps);
+    cv_gpu_define(launch, "CLAMPS", op->grid_sample.border != CV_BORDER_ZEROS);
+    cv_gpu_define(launch, "REFLECTS", op->grid_sample.border == CV_BORDER_REFLECT);
+    cv_gpu_define(launch, "ALIGN_CORNERS", op->grid_sample.align_corners);
+}
+
+static void describe_roi_align(tapping *t) {
+    const cv_op *op = &t->frame.node->op;
+    add_axis(t, 2, 2)->outputs = op->roi_align.height;
+    add_axis(t, 3, 4)->outputs = op->roi_align.width;
+    add_axis(t, 0, 1);
+    t->sizes.second_step = cv_tensor_step(add_list(t, CV_SECOND, 1), 1);
+    add_list(t, CV_THIRD, 2);
+    t->sizes.count = op->roi_align.samples;
+    t->sizes.scale = cv_float_bits(op->roi_align.scale);
+}
+
+static void define_roi_align(const tapping *t, cv_recipe_launch *launch) {
+    cv_gpu_define(launch, "MAXIMUM", t->frame.node->op.roi_align.maximum);
+    cv_gpu_define(launch, "HALF_PIXEL", t->frame.node->op.roi_align.half_pixel);
+    cv_gpu_define(launch, "MOST_SAMPLES", CV_MAX_ROI_SAMPLES);
+}
+
+// Each one's kernel has the operator's name.
+static const struct {
+    void (*describe)(tapping *t);
+    void (*define)(const tapping *t, cv_recipe_launch *launch);
+} operators[CV_OP_COUNT] = {
+    [CV_OP_POOL] = {describe_pool, define_pool},
+    [CV_OP_RESAMPLE] = {describe_resample, define_resample},
+    [CV_OP_GATHER] = {describe_gather, define_gather},
+    [CV_OP_SCATTER] = {describe_scatter, define_scatter},
+    [CV_OP_GRID_SAMPLE] = {describe_grid_sample, define_grid_sample},
+    [CV_OP_ROI_ALIGN] = {describe_roi_align, define_roi_align},
+};
+
+static tapping describe(const cv_problem *problem) {
+    tapping t = {.frame = cv_frame_of(problem), .taps = 1};
+    for (int i = 0; i < CV_COUNT(t.sizes.axes); i++) t.sizes.axes[i] = (cv_tap_axis){.size = 1, .taps = 1};
+    operators[t.frame.node->op.kind].describe(&t);
+    return t;
+}
+
+// The runs lie where the output is densest, or failing that where x is. Gives false if neither can have this width.
+static bool set_width(tapping *t, int width) {
+    for (int runs_by = CV_Y; runs_by <= CV_X; runs_by++) {
+        t->sizes.space = cv_frame_space(&t->frame, ~0U, CV_Y, runs_by, width);
+        bool shares_taps = true;
+        for (int i = 0; i < CV_SPACE_TENSORS; i++)
+            shares_taps = shares_taps && !(t->steering >> i & 1 && t->sizes.space.lanes[i].step);
+        if (width == 1 || (shares_taps && width < 2 * t->sizes.space.run_length)) return true;
+    }
+    return false;
+}
+
+// Even batches of as many taps as there are registers for.
+static int64_t batch_of(const tapping *t, int width) {
+    int64_t run_bytes = width * (int64_t)convoy_dtype_size(cv_frame_tensor(&t->frame, CV_X)->dtype);
+    if (t->frame.problem->general) return 4;
+    return cv_divide_up(t->taps, cv_divide_up(t->taps, run_bytes > 8 ? 16 : 27));
+}
+
+static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
+    if (!operators[cv_problem_node(problem, 0)->op.kind].describe) return CONVOY_OK;
+    tapping t = describe(problem);
+    for (int width = cv_frame_full_width(&t.frame); width; width /= 2) {
+        if (!set_width(&t, width)) continue;
+        const cv_space *space = &t.sizes.space;
+        double taps = (double)t.taps;
+        cv_traffic traffic = {cv_divide_up(space->count, THREADS),
+                              THREADS,
+                              cv_problem_work(problem).bytes,
+                              taps / (double)batch_of(&t, width),
+                              taps * cv_frame_accesses(&t.frame, space, CV_X, width) +
+                                  cv_frame_accesses(&t.frame, space, CV_Y, width),
+                              30 + taps * (6 + 2 * width)};
+        double microseconds = cv_traffic_microseconds(problem->target, &traffic);
+        if (sorts_first(&t)) microseconds += cv_gpu_sort_microseconds(1, t.sizes.count);
+        CV_TRY(CV_APPEND(configs, (cv_config){.numbers = {width}, .microseconds = microseconds}));
+        if (problem->general) break;
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status sort_indices(const tapping *t, cv_recipe *recipe, cv_argument *entries) {
+    cv_frame indices = cv_frame_of(t->frame.problem);
+    indices.rank = 1;
+    cv_frame_set(&indices, CV_X, t->frame.values[CV_SECOND]);
+    return cv_gpu_add_sort(&indices, &(cv_sorting){.k = t->sizes.count, .wrap = t->frame.dims[0]}, recipe, entries);
+}
+
+static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    tapping t = describe(problem);
+    cv_op_kind kind = t.frame.node->op.kind;
+    int width = config->numbers[WIDTH];
+    set_width(&t, width);
+    cv_argument entries = cv_reads(CV_NONE);
+    if (sorts_first(&t)) CV_TRY(sort_indices(&t, recipe, &entries));
+    cv_recipe_launch *launch;
+    CV_TRY(cv_frame_add_launch(&t.frame, recipe, cv_op_name(kind), &t.sizes, sizeof t.sizes, &launch));
+    launch->geometry = (cv_geometry){{cv_divide_up(t.sizes.space.count, THREADS)}, THREADS, 0};
+    launch->arguments[CV_TABLES] = entries;
+    cv_gpu_define(launch, "THREADS", THREADS);
+    cv_gpu_define(launch, "WIDTH", width);
+    cv_gpu_define(launch, "BATCH", batch_of(&t, width));
+    cv_gpu_define(launch, "AXES", t.axis_count);
+    operators[kind].define(&t, launch);
+    return CONVOY_OK;
+}
+
+const cv_solver cv_solver_gpu_taps = {"gpu_taps", true, false, list_configs, write_recipe};
