@@ -13,6 +13,10 @@ foreach(source IN LISTS unit_sources)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CONVOY_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endforeach()
 
+foreach(function malloc calloc realloc reallocarray aligned_alloc posix_memalign)
+  target_link_options(test_failed_allocations PRIVATE LINKER:--wrap=${function})
+endforeach()
+
 include(vendor/vendor.cmake)
 include(sim/simulator.cmake OPTIONAL)
 include(fuzz/fuzz.cmake)

@@ -154,7 +154,9 @@ static void *tune_in_background(void *argument) {
     entry *general = argument, *tuned;
     convoy_model *model = general->plan->model;
     cache *plans = model->cache;
-    if (add(model, general->plan->shapes, TUNING_TRIED, &tuned) != CONVOY_OK && !model->frozen)
+    if (add(model, general->plan->shapes, TUNING_TRIED, &tuned) == CONVOY_OK)
+        cv_log(CONVOY_LOG_INFO, "a recurring shape now runs on kernels tuned for it");
+    else if (!model->frozen)
         cv_log(CONVOY_LOG_WARNING, "a recurring shape stays on general kernels: %s", convoy_last_error());
     release(plans, tuned);
     release(plans, general);

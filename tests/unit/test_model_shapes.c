@@ -1,0 +1,181 @@
+// convoy_model_run on changing shapes, on the device that CONVOY_TEST_DEVICE names.
+#include "model/model.h"
+#include "support/branches.h"
+#include "support/graphs.h"
+
+#include <time.h>
+
+enum { THREADS = 4, MOST_ELEMENTS = 1 << 17 };
+
+static float input[MOST_ELEMENTS];
+static atomic_int compiles, reports;
+
+static void count_compiles(void *user, convoy_log_level level, const char *message) {
+    (void)user, (void)level;
+    compiles += strstr(message, "compil") != NULL;
+}
+
+static void count_reports(void *user, const char *stage, int done, int total) {
+    (void)user, (void)stage, (void)done, (void)total;
+    reports++;
+}
+
+static convoy_model *load(convoy_tune tune, int cached_shapes) {
+    convoy_model_options options = test_branches_options();
+    options.tune = tune;
+    options.cached_shapes = cached_shapes;
+    options.progress = count_reports;
+    convoy_model *model;
+    assert_ok(test_branches_load(1, 1, &options, &model));
+    return model;
+}
+
+static bool agrees(const convoy_model *model, const convoy_shape *shape, const convoy_output *outputs) {
+    cv_graph graph = {0};
+    void *expected[] = {malloc(outputs[0].info.bytes), malloc(outputs[1].info.bytes)};
+    bool same = expected[0] && expected[1] && cv_onnx_translate(model->onnx, shape, &graph) == CONVOY_OK &&
+                outputs[0].info.shape.dims[3] == shape->dims[3] &&
+                cv_reference_evaluate(&graph, (const void *[]){input}, expected, NULL, NULL) == CONVOY_OK;
+    for (int i = 0; i < 2; i++) {
+        int64_t count = (int64_t)(outputs[i].info.bytes / sizeof(float));
+        same = same && test_relative_error(outputs[i].data, expected[i], CONVOY_FLOAT32, count) < 1e-5;
+        free(expected[i]);
+    }
+    cv_graph_clear(&graph);
+    return same;
+}
+
+static convoy_status run(convoy_model *model, convoy_shape shape, convoy_output *outputs) {
+    CV_TRY(convoy_model_run(model, &shape, (const void *[]){input}, outputs));
+    return agrees(model, &shape, outputs) ? CONVOY_OK : CV_FAIL(CONVOY_ERROR_INTERNAL, "the result is wrong");
+}
+
+static convoy_status run_once(convoy_model *model, convoy_shape shape) {
+    convoy_output outputs[2] = {0};
+    convoy_status status = run(model, shape, outputs);
+    for (int i = 0; i < 2; i++) free(outputs[i].data);
+    return status;
+}
+
+static convoy_memory_statistics memory_of(const convoy_model *model) {
+    convoy_memory_statistics statistics;
+    assert_ok(convoy_memory_describe(convoy_model_device(model), &statistics));
+    return statistics;
+}
+
+static void new_shapes_neither_search_nor_compile(void **state) {
+    (void)state;
+    convoy_model *model = load(CONVOY_TUNE_QUICK, 2);
+    convoy_output outputs[2] = {0};
+    reports = 0;
+    assert_ok(run(model, test_branches_shape(1, 12, 9), outputs));
+    compiles = 0;
+    for (int i = 0; i < 16; i++) assert_ok(run(model, test_branches_shape(1 + i % 8, 12, 10 + 3 * i), outputs));
+    assert_int_equal(compiles, 0);
+    assert_int_equal(reports, 0);
+    for (int i = 0; i < 2; i++) free(outputs[i].data);
+    convoy_model_destroy(model);
+}
+
+static void the_cache_keeps_the_latest_shapes_and_no_more(void **state) {
+    (void)state;
+    convoy_model *model = load(CONVOY_TUNE_OFF, 2);
+    const convoy_shape a = test_branches_shape(1, 4, 9), b = test_branches_shape(1, 9, 4);
+    assert_ok(run_once(model, a));
+    assert_ok(run_once(model, b));
+    convoy_memory_statistics full = memory_of(model);
+    assert_ok(run_once(model, a));
+    assert_int_equal(memory_of(model).allocations, full.allocations);
+    for (int width = 2; width < 12; width++) assert_ok(run_once(model, test_branches_shape(1, 3, width)));
+    assert_ok(run_once(model, b));
+    assert_ok(run_once(model, a));
+    assert_true(memory_of(model).used_bytes < 3 * full.used_bytes / 2);
+    assert_ok(run_once(model, b));
+    assert_ok(run_once(model, test_branches_shape(1, 5, 5)));
+    assert_ok(convoy_model_freeze(model));
+    assert_ok(run_once(model, b));
+    assert_int_equal(run_once(model, a), CONVOY_ERROR_INVALID_ARGUMENT);
+    convoy_model_destroy(model);
+}
+
+static void a_frozen_model_runs_what_was_prepared(void **state) {
+    (void)state;
+    convoy_model *model = load(CONVOY_TUNE_OFF, 1);
+    const convoy_shape prepared = test_branches_shape(1, 6, 6), other = test_branches_shape(2, 6, 6);
+    assert_ok(convoy_model_prepare(model, &prepared));
+    for (int width = 2; width < 5; width++) assert_ok(run_once(model, test_branches_shape(1, 3, width)));
+    assert_ok(convoy_model_freeze(model));
+    int64_t allocations = memory_of(model).allocations;
+    assert_ok(run_once(model, prepared));
+    assert_int_equal(run_once(model, other), CONVOY_ERROR_INVALID_ARGUMENT);
+    assert_non_null(strstr(convoy_last_error(), "frozen"));
+    assert_int_equal(convoy_model_prepare(model, &other), CONVOY_ERROR_INVALID_ARGUMENT);
+    assert_int_equal(memory_of(model).allocations, allocations);
+    convoy_model_destroy(model);
+}
+
+static void bad_shapes_are_refused(void **state) {
+    (void)state;
+    convoy_model *model = load(CONVOY_TUNE_OFF, 0);
+    const convoy_shape bad[] = {{-1, {0}}, {99, {0}}, {4, {1, 5, 6, 6}}, {4, {1, TEST_BRANCHES_CHANNELS, -6, 6}}};
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
+        assert_int_equal(run_once(model, bad[i]), CONVOY_ERROR_INVALID_ARGUMENT);
+    convoy_output outputs[2] = {0};
+    assert_int_equal(convoy_model_run(model, NULL, (const void *[]){input}, outputs), CONVOY_ERROR_INVALID_ARGUMENT);
+    assert_ok(run_once(model, test_branches_shape(0, 6, 6)));
+    convoy_model_destroy(model);
+}
+
+static void *run_many_shapes(void *model) {
+    for (int i = 0; i < 12; i++)
+        if (run_once(model, test_branches_shape(1, 3, 3 + i % 4)) != CONVOY_OK) return NULL;
+    return model;
+}
+
+static void threads_share_a_cache_that_is_too_small(void **state) {
+    (void)state;
+    convoy_model *model = load(CONVOY_TUNE_OFF, 2);
+    pthread_t threads[THREADS];
+    void *results[THREADS];
+    for (int i = 0; i < THREADS; i++) assert_int_equal(pthread_create(&threads[i], NULL, run_many_shapes, model), 0);
+    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], &results[i]);
+    for (int i = 0; i < THREADS; i++) assert_non_null(results[i]);
+    convoy_model_destroy(model);
+}
+
+static atomic_int specialised;
+
+static void count_specialised(void *user, convoy_log_level level, const char *message) {
+    (void)user;
+    specialised += level == CONVOY_LOG_INFO && strstr(message, "recurring shape");
+}
+
+static void a_recurring_shape_is_tuned_behind_the_runs(void **state) {
+    (void)state;
+    if (test_branches_options().device.kind == CONVOY_DEVICE_CPU) skip();
+    convoy_model *model = load(CONVOY_TUNE_QUICK, 0);
+    convoy_set_log_handler(count_specialised, NULL, CONVOY_LOG_INFO);
+    reports = 0;
+    for (time_t start = time(NULL); !specialised && time(NULL) - start < 300;) {
+        assert_ok(run_once(model, test_branches_shape(1, 6, 6)));
+        nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+    }
+    for (int i = 0; i < 8; i++) assert_ok(run_once(model, test_branches_shape(1, 6, 6)));
+    convoy_model_destroy(model);
+    assert_int_equal(specialised, 1);
+    assert_int_equal(reports, 0);
+}
+
+int main(void) {
+    test_fill_random(&(test_random){3}, input, CONVOY_FLOAT32, MOST_ELEMENTS, 1);
+    convoy_set_log_handler(count_compiles, NULL, CONVOY_LOG_DEBUG);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(new_shapes_neither_search_nor_compile),
+        cmocka_unit_test(the_cache_keeps_the_latest_shapes_and_no_more),
+        cmocka_unit_test(a_frozen_model_runs_what_was_prepared),
+        cmocka_unit_test(bad_shapes_are_refused),
+        cmocka_unit_test(threads_share_a_cache_that_is_too_small),
+        cmocka_unit_test(a_recurring_shape_is_tuned_behind_the_runs),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
