@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from bench import agreement
@@ -52,28 +52,44 @@ def as_input(photo, info, usage):
     return np.broadcast_to(values if channels_last else values.transpose(2, 0, 1), shape)
 
 
-def widened(path, folder):
-    """A float16 model as float32, so that the reference's own rounding does not count against Convoy."""
+def spelled_out(sigmoid):
+    [x], [y] = sigmoid.input, sigmoid.output
+    return [
+        helper.make_node("Neg", [x], [f"{y}/negated"]),
+        helper.make_node("Exp", [f"{y}/negated"], [f"{y}/odds"]),
+        helper.make_node("Constant", [], [f"{y}/one"], value=numpy_helper.from_array(np.float32(1))),
+        helper.make_node("Add", [f"{y}/odds", f"{y}/one"], [f"{y}/sum"]),
+        helper.make_node("Reciprocal", [f"{y}/sum"], [y]),
+    ]
+
+
+def accurate_reference(path, folder):
+    """Keeps ONNX Runtime's own errors from counting against Convoy.
+
+    It gets float32 for float16, and a formula for Sigmoid: its own is off by up to 1e-7, which is a large share of the
+    scores that a detector gives to a picture with nothing in it.
+    """
     model = onnx.load(path)
     graph = model.graph
-    for value in (*graph.input, *graph.output, *graph.value_info):
+    for value in (*graph.input, *graph.output):
         if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
     for weight in graph.initializer:
         if weight.data_type == TensorProto.FLOAT16:
             weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float32), weight.name))
-    onnx.save(model, folder / "widened.onnx")
-    return folder / "widened.onnx"
+    nodes = [part for node in graph.node for part in (spelled_out(node) if node.op_type == "Sigmoid" else [node])]
+    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
+    onnx.save(model, folder / "reference.onnx")
+    return agreement.open_reference(folder / "reference.onnx")
 
 
 @pytest.fixture(params=["fp32", "fp16"])
 def check(request, convoy, device, data, tmp_path):
     def run(model, usage):
-        reference = agreement.open_reference(model)
-        [info] = reference.get_inputs()
-        dtype, tolerance = agreement.input_dtype(info), agreement.TOLERANCES[request.param]
-        if dtype == np.float16:  # its outputs are rounded to that, whatever the precision inside
-            reference, tolerance = agreement.open_reference(widened(model, tmp_path)), agreement.TOLERANCES["fp16"]
+        [info] = agreement.open_reference(model).get_inputs()
+        reference, dtype = accurate_reference(model, tmp_path), agreement.input_dtype(info)
+        # A float16 model's outputs are rounded to that, whatever the precision inside.
+        tolerance = agreement.TOLERANCES["fp16" if dtype == np.float16 else request.param]
         results = []
         for photo in ("astronaut.png", "coffee.png"):
             image = as_input(data / "photos" / photo, info, usage).astype(dtype)
