@@ -25,7 +25,7 @@ typedef struct trial {
 } trial;
 
 struct test_suite {
-    cv_device *device; // null if the suite is only compiled
+    cv_device *device; // null if the suite only lists its kernels
     cv_target target;
     CV_LIST(test_case *) cases;
     CV_LIST(trial) trials;
@@ -105,7 +105,7 @@ static cv_array dense_array(const test_case *c, int value) {
     return (cv_array){cv_tensor_dense(tensor->dtype, tensor->rank, tensor->dims), c->elements[value]};
 }
 
-static void compute_expected(test_case *c, const test_case_options *options) {
+static void make_inputs(test_case *c, const test_case_options *options) {
     cv_graph *graph = &c->g.graph;
     c->elements = cv_graph_allocate(graph, sizeof(void *) * (size_t)graph->values.count);
     assert_non_null(c->elements);
@@ -126,6 +126,10 @@ static void compute_expected(test_case *c, const test_case_options *options) {
             round_elements(&cv_node_input(graph, node, i)->tensor, c->elements[node->inputs[i]],
                            rounding_of(graph, node));
     }
+}
+
+static void compute_expected(const test_case *c) {
+    const cv_graph *graph = &c->g.graph;
     for (int n = 0; n < graph->nodes.count; n++) {
         const cv_node *node = &graph->nodes.items[n];
         cv_array inputs[CV_CONV_OPERANDS + CV_MAX_OPERANDS], outputs[CV_MAX_OUTPUTS];
@@ -200,7 +204,8 @@ void test_case_finish(test_suite *suite, test_case_options options) {
     assert_ok(c->g.builder.status);
     assert_in_range(c->g.graph.nodes.count, 1, CV_MAX_FUSED);
     unsigned layouts = options.layouts ? options.layouts : TEST_CHANNELS_LAST | TEST_AWKWARD;
-    compute_expected(c, &options);
+    make_inputs(c, &options);
+    if (suite->device) compute_expected(c);
     for (int layout = 0; layout < LAYOUTS; layout++) {
         if (!(layouts >> layout & 1)) continue;
         test_scene_create(&c->scenes[layout], &c->g.graph, c->elements, 1U << layout, &suite->target, &c->g.random);
@@ -211,10 +216,9 @@ void test_case_finish(test_suite *suite, test_case_options options) {
     }
 }
 
-bool test_suite_uses_kernel(const test_suite *suite, const char *name) {
-    for (int i = 0; i < suite->sources.count; i++)
-        if (!strcmp(suite->sources.items[i].name, name)) return true;
-    return false;
+const cv_kernel_source *test_suite_sources(const test_suite *suite, int *count) {
+    *count = suite->sources.count;
+    return suite->sources.items;
 }
 
 // A trial's memory is its scene's, then each workspace and then each packing, every one followed by a guard. This gives
@@ -310,10 +314,8 @@ static int count_failures(const test_suite *suite) {
     return failures;
 }
 
-void test_suite_run(test_suite *suite) {
-    int trials = suite->trials.count, failures = suite->device ? count_failures(suite) : 0;
-    if (!suite->device) assert_ok(cv_kernels_compile(&suite->target, suite->sources.items, suite->sources.count, NULL));
-    for (int i = 0; i < trials; i++) cv_recipe_clear(&suite->trials.items[i].recipe);
+void test_suite_destroy(test_suite *suite) {
+    for (int i = 0; i < suite->trials.count; i++) cv_recipe_clear(&suite->trials.items[i].recipe);
     for (int i = 0; i < suite->cases.count; i++) {
         for (int layout = 0; layout < LAYOUTS; layout++) test_scene_destroy(&suite->cases.items[i]->scenes[layout]);
         cv_graph_clear(&suite->cases.items[i]->g.graph);
@@ -323,5 +325,10 @@ void test_suite_run(test_suite *suite) {
     free(suite->trials.items);
     free(suite->sources.items);
     free(suite);
+}
+
+void test_suite_run(test_suite *suite) {
+    int trials = suite->trials.count, failures = count_failures(suite);
+    test_suite_destroy(suite);
     if (failures || !trials) fail_msg("%d of %d configurations are wrong", failures, trials);
 }

@@ -42,7 +42,7 @@ typedef struct test_case_options {
 typedef struct test_suite test_suite;
 
 test_suite *test_suite_create(void);
-// A suite that is only compiled, for a GPU that need not be present.
+// A suite that cannot run and only lists its kernels, for a GPU that need not be present.
 test_suite *test_suite_create_for(const char *architecture);
 const cv_target *test_suite_target(const test_suite *suite);
 // A suite that runs on the CPU as if that were `target`, which must use no instructions that it lacks.
@@ -51,8 +51,9 @@ test_suite *test_suite_create_on_cpu(const cv_target *target);
 test_graph *test_case_start(test_suite *suite, const char *format, ...) CV_PRINTF(2);
 void test_case_finish(test_suite *suite, test_case_options options);
 
-// Whether any case has a launch of kernels/gpu/NAME.cu.
-bool test_suite_uses_kernel(const test_suite *suite, const char *name);
+// The kernels of all the cases so far, which last as long as the suite.
+const cv_kernel_source *test_suite_sources(const test_suite *suite, int *count);
+void test_suite_destroy(test_suite *suite);
 
 // Loads all kernels in one batch, runs everything, reports each failure, and destroys the suite.
 void test_suite_run(test_suite *suite);

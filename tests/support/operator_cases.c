@@ -1,0 +1,321 @@
+#include "support/operator_cases.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+
+#define F32 CONVOY_FLOAT32
+#define F16 CONVOY_FLOAT16
+
+// Each kernel costs a compile, so a case gets a sample of the configurations. One layout goes with each build.
+static test_case_options sampled(unsigned layouts, int most_configs) {
+    return (test_case_options){.layouts = layouts, .builds = TEST_EITHER_BUILD, .most_configs = most_configs};
+}
+
+static void finish(test_suite *suite, unsigned layouts, int most_configs) {
+    test_case_finish(suite, sampled(layouts, most_configs));
+}
+
+static void finish_with(test_suite *suite, unsigned layouts,
+                        void (*fill)(int, const cv_tensor *, void *, test_random *)) {
+    test_case_options options = sampled(layouts, 1);
+    options.fill = fill;
+    test_case_finish(suite, options);
+}
+
+// Few different numbers, so that there are ties, and now and then one that is not finite.
+static void fill_ties(int input, const cv_tensor *tensor, void *data, test_random *random) {
+    static const float rare[] = {NAN, INFINITY, -INFINITY, -0.0F};
+    for (int64_t i = 0; i < cv_tensor_elements(tensor) && input == 0; i++) {
+        int64_t number = test_random_between(random, -4, 99);
+        cv_store_float(data, tensor->dtype, i, number < 0 ? rare[-number - 1] : (float)(number % 7 - 3));
+    }
+}
+
+static void fill_twos(int input, const cv_tensor *tensor, void *data, test_random *random) {
+    (void)input, (void)random;
+    for (int64_t i = 0; i < cv_tensor_elements(tensor); i++) cv_store_float(data, tensor->dtype, i, 2);
+}
+
+static void fill_near_300(int input, const cv_tensor *tensor, void *data, test_random *random) {
+    for (int64_t i = 0; i < cv_tensor_elements(tensor) && input == 0; i++)
+        cv_store_float(data, tensor->dtype, i, 300 + 4 * test_random_real(random));
+}
+
+// The second input reaches past the edges of a grid, or of a picture of about ten pixels.
+static void fill_grid(int input, const cv_tensor *tensor, void *data, test_random *random) {
+    if (input == 1) test_fill_random(random, data, tensor->dtype, cv_tensor_elements(tensor), 2);
+}
+
+static void fill_boxes(int input, const cv_tensor *tensor, void *data, test_random *random) {
+    for (int64_t i = 0; i < cv_tensor_elements(tensor) && input == 1; i++)
+        cv_store_float(data, tensor->dtype, i, (i % 4 < 2 ? 3.0F : 14.0F) + 8 * test_random_real(random));
+}
+
+static void set_output_type(test_graph *g, convoy_dtype dtype) {
+    assert_ok(g->builder.status);
+    test_value(g, test_last_node(g)->outputs[0])->tensor.dtype = dtype;
+}
+
+static void add_copy(test_suite *suite, convoy_dtype from, convoy_dtype to, int rank, const int64_t *dims) {
+    test_graph *g = test_case_start(suite, "copy of %s to %s", convoy_dtype_name(from), convoy_dtype_name(to));
+    cv_expression e = {.builder = &g->builder};
+    int x = test_input(g, from, rank, dims), y = cv_build_expression(&e, cv_term_cast(&e, cv_term_read(&e, x), to));
+    // From planes to channels innermost, or for integers the other way.
+    cv_tensor *last = &test_value(g, cv_dtype_is_float(to) ? y : x)->tensor;
+    int64_t pixel = cv_round_up(dims[1], 8);
+    memcpy(last->strides, (int64_t[]){dims[2] * dims[3] * pixel, 1, dims[3] * pixel, pixel}, 4 * sizeof(int64_t));
+    finish(suite, TEST_AS_BUILT, 3);
+}
+
+static void add_pointwise(test_suite *suite) {
+    test_graph *g = test_case_start(suite, "a gate and a constant");
+    cv_expression e = {.builder = &g->builder};
+    int x = test_input(g, F16, CV_DIMS(2, 20, 5, 7));
+    int gate = cv_term_unary(&e, CV_TERM_SIGMOID, cv_term_read(&e, test_input(g, F32, CV_DIMS(2, 20, 1, 1))));
+    int gated = cv_term_binary(&e, CV_TERM_MUL, cv_term_read(&e, x), gate);
+    cv_build_expression(&e, cv_term_binary(&e, CV_TERM_ADD, gated, cv_term_read(&e, test_per_channel(g, x))));
+    finish(suite, TEST_DENSE | TEST_CHANNELS_LAST | TEST_IN_CONCAT | TEST_AWKWARD, 1);
+
+    g = test_case_start(suite, "integers chosen by a mask, on six axes");
+    e = (cv_expression){.builder = &g->builder};
+    int mask = cv_term_read(&e, test_input(g, CONVOY_BOOL, CV_DIMS(2, 1, 2, 3, 1, 5)));
+    int a = cv_term_read(&e, test_input(g, CONVOY_INT64, CV_DIMS(2, 3, 2, 3, 2, 5)));
+    cv_build_expression(&e, cv_term_select(&e, mask, a, cv_term_with_number(&e, CV_TERM_DIV, a, 2)));
+    finish(suite, TEST_AWKWARD, 1);
+
+    g = test_case_start(suite, "a scalar");
+    cv_build_unary(&g->builder, CV_TERM_ERF, test_input(g, CONVOY_BFLOAT16, 0, NULL));
+    finish(suite, TEST_DENSE, 1);
+
+    g = test_case_start(suite, "a long row of odd length");
+    test_relu(g, test_input(g, F32, CV_DIMS(4099)));
+    finish_with(suite, TEST_DENSE, fill_ties);
+
+    add_copy(suite, F32, F16, CV_DIMS(2, 35, 9, 8));
+    add_copy(suite, CONVOY_UINT8, F16, CV_DIMS(1, 3, 9, 11));
+    add_copy(suite, CONVOY_INT32, CONVOY_INT8, CV_DIMS(1, 40, 6, 7));
+}
+
+static void add_reductions(test_suite *suite) {
+    test_graph *g = test_case_start(suite, "a global mean");
+    cv_build_reduce(&g->builder, test_input(g, F16, CV_DIMS(2, 44, 7, 7)), CV_MEAN, 12);
+    finish(suite, TEST_CHANNELS_LAST | TEST_AWKWARD, 2);
+
+    g = test_case_start(suite, "the mean of 65536 twos");
+    cv_build_reduce(&g->builder, test_input(g, F16, CV_DIMS(1, 1, 256, 256)), CV_MEAN, 12);
+    finish_with(suite, TEST_DENSE, fill_twos);
+
+    g = test_case_start(suite, "a tall sum");
+    cv_build_reduce(&g->builder, test_input(g, F32, CV_DIMS(1, 6, 61, 67)), CV_SUM, 12);
+    finish(suite, TEST_CHANNELS_LAST, 3);
+
+    for (cv_reduction kind = CV_SUM; kind <= CV_ARGMIN; kind++) {
+        bool is_float = kind >= CV_MAXIMUM && kind != CV_MINIMUM;
+        g = test_case_start(suite, "reduction %d", kind);
+        int x = test_input(g, is_float ? F32 : CONVOY_INT32, CV_DIMS(3, 37, 2, 5));
+        cv_build_reduce(&g->builder, x, kind, kind >= CV_ARGMAX ? 2 : kind == CV_PRODUCT ? 4 : 11);
+        test_last_node(g)->op.reduce.last_index = kind == CV_ARGMIN;
+        finish_with(suite, kind % 2 ? TEST_AWKWARD : TEST_CHANNELS_LAST, is_float ? fill_ties : NULL);
+    }
+
+    for (int reverse = 0; reverse < 2; reverse++) {
+        g = test_case_start(suite, "scan %d", reverse);
+        int x = test_input(g, reverse ? CONVOY_INT64 : F32, CV_DIMS(3, 301, 2));
+        cv_build_node(&g->builder, &(cv_op){.kind = CV_OP_SCAN, .scan = {1, reverse, reverse}}, 1, &x);
+        finish(suite, reverse ? TEST_AWKWARD : TEST_DENSE, 1);
+    }
+}
+
+static void add_normalizations(test_suite *suite) {
+    test_graph *g = test_case_start(suite, "a softmax of 1000");
+    test_normalize(g, test_input(g, F32, CV_DIMS(2, 1000)), CV_SOFTMAX, 2);
+    finish(suite, TEST_DENSE | TEST_AWKWARD, 2);
+
+    g = test_case_start(suite, "a log-softmax over channels");
+    test_normalize(g, test_input(g, F32, CV_DIMS(2, 21, 4, 6)), CV_LOG_SOFTMAX, 2);
+    finish(suite, TEST_DENSE | TEST_CHANNELS_LAST, 1);
+
+    g = test_case_start(suite, "a softmax of numbers that are not finite");
+    test_normalize(g, test_input(g, F32, CV_DIMS(40, 9)), CV_SOFTMAX, 2);
+    finish_with(suite, TEST_DENSE, fill_ties);
+
+    g = test_case_start(suite, "the variance of values near 300");
+    test_normalize(g, test_input(g, F16, CV_DIMS(1, 10, 47, 50)), CV_STANDARDIZE, 12);
+    test_add_epilogue(g);
+    finish_with(suite, TEST_CHANNELS_LAST | TEST_AWKWARD, fill_near_300);
+
+    g = test_case_start(suite, "a layer norm");
+    test_normalize(g, test_input(g, F16, CV_DIMS(2, 7, 96)), CV_STANDARDIZE, 4);
+    test_add_epilogue(g);
+    finish(suite, TEST_DENSE, 2);
+
+    g = test_case_start(suite, "a group norm of a large picture");
+    test_normalize(g, test_input(g, F32, CV_DIMS(1, 2, 3, 9001)), CV_STANDARDIZE, 12);
+    finish(suite, TEST_DENSE, 3);
+}
+
+static void add_pools(test_suite *suite) {
+    test_graph *g = test_case_start(suite, "a 3x3 maximum");
+    test_pool(g, test_input(g, F16, CV_DIMS(2, 20, 9, 8)), CV_MAXIMUM, cv_window_square(3, 2, 1));
+    finish_with(suite, TEST_CHANNELS_LAST | TEST_AWKWARD, fill_ties);
+
+    g = test_case_start(suite, "a 13x13 maximum");
+    test_pool(g, test_input(g, F16, CV_DIMS(1, 8, 9, 14)), CV_MAXIMUM, cv_window_square(13, 1, 6));
+    finish(suite, TEST_IN_CONCAT, 2);
+
+    for (int counted = 0; counted < 2; counted++) {
+        g = test_case_start(suite, "an uneven mean %d", counted);
+        cv_op op = {.kind = CV_OP_POOL, .pool = {{{3, 2}, {2, 3}, {1, 2}, {1, 0}, {0, 2}}, CV_MEAN, counted, true}};
+        cv_build_node(&g->builder, &op, CV_VALUES(test_input(g, F32, CV_DIMS(2, 6, 9, 11))));
+        finish(suite, counted ? TEST_CHANNELS_LAST : TEST_AWKWARD, 1);
+
+        g = test_case_start(suite, "a 3-D maximum with positions %d", counted);
+        op.pool = (__typeof__(op.pool)){cv_window_square(2, 2, 1), CV_MAXIMUM, .column_major_positions = counted};
+        int positions, x = test_input(g, counted ? CONVOY_INT8 : F32, CV_DIMS(2, 3, 4, 5, 6));
+        cv_build_pair(&g->builder, &op, 1, &x, &positions);
+        finish_with(suite, counted ? TEST_CHANNELS_LAST : TEST_AWKWARD, counted ? NULL : fill_ties);
+    }
+}
+
+static void add_weighted_resample(test_suite *suite, int axis_count, int64_t taps, unsigned layout) {
+    test_graph *g = test_case_start(suite, "a resample of %d axes", axis_count);
+    cv_op op = {.kind = CV_OP_RESAMPLE, .resample = {axis_count, {2, 3, 1}, 0.25F}};
+    int inputs[7] = {test_input(g, F32, CV_DIMS(2, 6, 5, 7))};
+    for (int a = 0; a < axis_count; a++) {
+        void *table;
+        inputs[1 + 2 * a] = cv_build_blank(&g->builder, CONVOY_INT32, CV_DIMS(9, taps), &table);
+        inputs[2 + 2 * a] = test_constant(g, F32, 1, CV_DIMS(9, taps));
+        for (int64_t i = 0; i < 9 * taps; i++)
+            cv_store_integer(table, CONVOY_INT32, i, i == 4 ? -1 : test_random_between(&g->random, 0, 4));
+    }
+    cv_build_node(&g->builder, &op, 1 + 2 * axis_count, inputs);
+    finish(suite, layout, 1);
+}
+
+static void add_resamples(test_suite *suite) {
+    test_graph *g = test_case_start(suite, "nearest upsampling");
+    test_upsample(g, test_input(g, F16, CV_DIMS(1, 12, 5, 4)), 2);
+    finish_with(suite, TEST_IN_CONCAT, fill_ties);
+
+    g = test_case_start(suite, "padded integers");
+    test_pad(g, test_input(g, CONVOY_INT64, CV_DIMS(3, 5, 4)), 1, 2, -7);
+    finish(suite, TEST_AWKWARD, 1);
+
+    add_weighted_resample(suite, 2, 2, TEST_CHANNELS_LAST | TEST_DENSE);
+    add_weighted_resample(suite, 3, 4, TEST_AWKWARD);
+}
+
+static void add_top_k(test_suite *suite, convoy_dtype dtype, int64_t length, int64_t k, unsigned layout) {
+    test_graph *g = test_case_start(suite, "the top %d of %d", (int)k, (int)length);
+    int indices, x = test_input(g, dtype, CV_DIMS(2, length, 2));
+    cv_build_pair(&g->builder, &(cv_op){.kind = CV_OP_TOP_K, .top_k = {1, k, k % 2}}, 1, &x, &indices);
+    finish_with(suite, layout, dtype == F16 ? fill_ties : NULL);
+}
+
+static void add_lookups(test_suite *suite) {
+    test_graph *g = test_case_start(suite, "rows gathered");
+    int data = test_input(g, F16, CV_DIMS(2, 7, 20));
+    cv_op op = {.kind = CV_OP_GATHER, .gather = {1}};
+    cv_build_node(&g->builder, &op, CV_VALUES(data, test_input(g, CONVOY_INT64, CV_DIMS(1, 11, 1))));
+    finish(suite, TEST_DENSE, 1);
+
+    g = test_case_start(suite, "elements gathered");
+    data = test_input(g, CONVOY_UINT8, CV_DIMS(1, 7, 5));
+    cv_build_node(&g->builder, &op, CV_VALUES(data, test_input(g, CONVOY_INT32, CV_DIMS(3, 4, 5))));
+    finish(suite, TEST_AWKWARD, 1);
+
+    for (cv_scatter_mode mode = CV_SCATTER_SET; mode <= CV_SCATTER_MIN; mode++) {
+        g = test_case_start(suite, "scatter %d", mode);
+        convoy_dtype dtype = mode == CV_SCATTER_MULTIPLY ? CONVOY_INT32 : F32;
+        int64_t rows = mode == CV_SCATTER_MAX ? 300 : 7, width = mode == CV_SCATTER_ADD ? 1 : 70;
+        data = test_input(g, dtype, CV_DIMS(rows, width));
+        int indices = test_input(g, CONVOY_INT64, CV_DIMS(300)), updates = test_input(g, dtype, CV_DIMS(300, width));
+        cv_build_node(&g->builder, &(cv_op){.kind = CV_OP_SCATTER, .scatter = {mode}},
+                      CV_VALUES(data, indices, updates));
+        finish(suite, mode % 2 ? TEST_AWKWARD : TEST_DENSE, 1);
+    }
+
+    add_top_k(suite, F16, 70, 70, TEST_AWKWARD);
+    add_top_k(suite, F32, 9001, 301, TEST_DENSE);
+    add_top_k(suite, CONVOY_INT64, 5000, 4500, TEST_DENSE);
+}
+
+static void add_samplers(test_suite *suite) {
+    for (int i = 0; i < 4; i++) {
+        test_graph *g = test_case_start(suite, "grid sample %d", i);
+        cv_op op = {.kind = CV_OP_GRID_SAMPLE,
+                    .grid_sample = {(cv_interpolation)((i + 1) % 3), (cv_border)(i * 2 % 3 + i / 3), i % 2}};
+        int x = i == 3 ? test_input(g, F32, CV_DIMS(2, 3, 4, 5, 6)) : test_input(g, F32, CV_DIMS(2, 6, 5, 7));
+        int grid = i == 3 ? test_input(g, F32, CV_DIMS(2, 3, 2, 4, 3)) : test_input(g, F32, CV_DIMS(2, 6, 9, 2));
+        cv_build_node(&g->builder, &op, CV_VALUES(x, grid));
+        finish_with(suite, i % 2 ? TEST_AWKWARD : TEST_CHANNELS_LAST, fill_grid);
+    }
+    for (int i = 0; i < 2; i++) {
+        test_graph *g = test_case_start(suite, "RoI align %d", i);
+        cv_op op = {.kind = CV_OP_ROI_ALIGN, .roi_align = {3, 2, i ? 2 : 0, 0.5F, i, !i}};
+        int x = test_input(g, F32, CV_DIMS(3, 6, 9, 8)), boxes = test_input(g, F32, CV_DIMS(12, 4));
+        cv_build_node(&g->builder, &op, CV_VALUES(x, boxes, test_input(g, CONVOY_INT64, CV_DIMS(12))));
+        finish_with(suite, i ? TEST_AWKWARD : TEST_CHANNELS_LAST, fill_boxes);
+    }
+}
+
+static void add_transposed(test_suite *suite, const char *name, cv_op op, const int64_t *x, const int64_t *weights) {
+    test_graph *g = test_case_start(suite, "%s", name);
+    int input = test_input(g, F32, 4, x), bias = test_constant(g, F32, 1, CV_DIMS(weights[1] * op.conv.groups));
+    cv_build_node(&g->builder, &op, CV_VALUES(input, test_constant(g, F32, 1, 4, weights), bias));
+    finish(suite, TEST_CHANNELS_LAST | TEST_AWKWARD, 1);
+}
+
+static void add_convolutions(test_suite *suite) {
+    test_graph *g = test_case_start(suite, "3x3 with a residual");
+    test_conv(g, test_input(g, F32, CV_DIMS(2, 20, 9, 7)), 70, cv_window_square(3, 1, 1), 1);
+    test_add_epilogue(g);
+    finish(suite, TEST_CHANNELS_LAST | TEST_AWKWARD, 3);
+
+    g = test_case_start(suite, "a stem on planes");
+    test_conv(g, test_input(g, F32, CV_DIMS(1, 3, 19, 17)), 10, cv_window_square(7, 2, 3), 1);
+    set_output_type(g, F16);
+    finish(suite, TEST_DENSE, 1);
+
+    for (int64_t lower = 0; lower < 2; lower++) {
+        g = test_case_start(suite, "uneven padding %d", (int)lower);
+        cv_window window = {{3, 3}, {2, 2}, {1, 1}, {lower, lower}, {1 - lower, 1 - lower}};
+        test_conv(g, test_input(g, F32, CV_DIMS(1, 8, 4, 4)), 8, window, lower ? 8 : 1);
+        finish(suite, TEST_CHANNELS_LAST, 1);
+    }
+
+    g = test_case_start(suite, "3-D in groups, with weights that are no constants");
+    int x = test_input(g, F16, CV_DIMS(2, 6, 4, 5, 6)), weights = test_input(g, F16, CV_DIMS(9, 2, 2, 3, 2));
+    cv_build_conv(&g->builder, x, weights, test_input(g, F32, CV_DIMS(9)),
+                  (cv_window){{0}, {1, 2, 1}, {2, 1, 3}, {1, 0, 2}, {0, 1, 1}}, 3);
+    finish(suite, TEST_CHANNELS_LAST | TEST_AWKWARD, 1);
+
+    cv_op op = {.kind = CV_OP_CONV, .conv = {{{2, 2}, {1, 1}, {2, 2}, {3, 3}, {3, 3}}, 1, true, {1, 1}}};
+    add_transposed(suite, "transposed, padded past its filter", op, (int64_t[]){1, 1, 8, 8}, (int64_t[]){1, 3, 2, 2});
+    op.conv = (__typeof__(op.conv)){{{4, 3}, {2, 3}, {1, 2}, {1, 2}, {1, 0}}, 2, true, {1, 0}};
+    add_transposed(suite, "transposed in groups", op, (int64_t[]){2, 16, 5, 4}, (int64_t[]){16, 5, 4, 3});
+    op.conv = (__typeof__(op.conv)){{{1, 3}, {2, 4}, {1, 2}, {0, 1}, {0, 0}}, 1, true, {0, 0}};
+    add_transposed(suite, "transposed, with pixels that no tap reaches", op, (int64_t[]){1, 4, 3, 4},
+                   (int64_t[]){4, 6, 1, 3});
+}
+
+static void add_matmuls(test_suite *suite) {
+    test_graph *g = test_case_start(suite, "batches that broadcast");
+    int a = test_input(g, F32, CV_DIMS(2, 1, 37, 21));
+    cv_build_matmul(&g->builder, a, test_input(g, F32, CV_DIMS(1, 3, 21, 45)));
+    test_add_epilogue(g);
+    finish(suite, TEST_DENSE | TEST_AWKWARD, 1);
+
+    g = test_case_start(suite, "attention");
+    a = test_input(g, F16, CV_DIMS(3, 50, 64));
+    cv_build_matmul(&g->builder, a, test_input(g, F16, CV_DIMS(3, 64, 56)));
+    test_last_node(g)->op.operand_dtype = F16;
+    finish(suite, TEST_DENSE, 2);
+}
+
+const test_family test_operator_families[TEST_OPERATOR_FAMILIES] = {
+    {"pointwise", add_pointwise}, {"reductions", add_reductions},     {"normalizations", add_normalizations},
+    {"pools", add_pools},         {"resamples", add_resamples},       {"lookups", add_lookups},
+    {"samplers", add_samplers},   {"convolutions", add_convolutions}, {"matmuls", add_matmuls},
+};
