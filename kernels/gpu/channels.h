@@ -18,6 +18,12 @@ CV_DEVICE int cv_offset(const cv_steps &steps, const cv_pixel &pixel, int channe
     return pixel.image * steps.image + pixel.y * steps.row + pixel.x * steps.column + channel * steps.channel;
 }
 
+// Whether a pixel lies in a stage's input or output, of the given size.
+CV_DEVICE bool cv_is_inside(const cv_stage &s, int y, int x, int height, int width) {
+    if (s.folded_pixels) return y * 8 + x < s.folded_pixels;
+    return (unsigned)y < (unsigned)height && (unsigned)x < (unsigned)width;
+}
+
 // `count` floats of type T, kept as whole words so that narrow ones stay two to a register.
 template <class T, int count>
 struct cv_run {

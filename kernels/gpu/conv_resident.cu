@@ -1,11 +1,10 @@
 // Tensor-core convolution with the weights resident in registers, for small batches and for layers with few weights.
 //
 // The weights arrive while the layer before still runs, so that only one round trip, for the input, follows the wait.
-// A block computes patches 8 pixels wide, and each input row that a warp fetches serves every filter row that meets it.
-// With BUFFERS 0 the rows come straight from global memory, and may pass through a SOURCE_WINDOW stage on the way.
-// Otherwise the patch is staged in shared memory. A block that LOOPS takes many patches, BUFFERS - 1 ahead.
-#include "gpu/tile.h"
-#include "gpu/window.h"
+// A block computes patches ACROSS warps wide, and each input row that a warp fetches serves every filter row that meets
+// it. With BUFFERS 0 the rows come straight from global memory, and otherwise the patch is staged in shared memory. A
+// block that LOOPS takes many patches, and stages them BUFFERS - 1 ahead.
+#include "gpu/conv_fusions.h"
 
 constexpr cv_stage_pair stages = CV_SIZES;
 constexpr int taps_y = stages.conv.taps_y, stride_y = stages.conv.stride_y, dilation_y = stages.conv.dilation_y;
@@ -13,23 +12,37 @@ constexpr int taps_y = stages.conv.taps_y, stride_y = stages.conv.stride_y, dila
 constexpr int pixel_bytes = PIXEL_CHANNELS * sizeof(OPERAND), row_bytes = stages.conv.taps_x * pixel_bytes;
 constexpr int steps = (row_bytes + 63) / 64, own_steps = (steps + WARPS_K - 1) / WARPS_K;
 constexpr int in_rows = (ROWS - 1) * stride_y + (taps_y - 1) * dilation_y + 1;
-constexpr int patch_rows = in_rows + (WARPS_P - 1) * ROWS * stride_y;
-constexpr int patches_across = (stages.conv.out_width + 7) / 8,
-              patches_down = (stages.conv.out_height + ROWS * WARPS_P - 1) / (ROWS * WARPS_P);
-constexpr int patches = stages.conv.images * patches_down * patches_across;
-constexpr int patch_bytes = patch_rows * PATCH_COLUMNS * PITCH;
+constexpr int patch_rows = in_rows + (WARPS_P / ACROSS - 1) * ROWS * stride_y,
+              patch_bytes = patch_rows * PATCH_COLUMNS * PITCH;
 
-static CV_DEVICE cv_pixel corner_of(unsigned patch) {
-    cv_pixel corner = {(int)(patch / (patches_across * patches_down)),
-                       (int)(patch / patches_across % patches_down) * ROWS * WARPS_P, (int)(patch % patches_across) * 8,
-                       true};
-    if (stages.conv.images == 1) corner.image = 0;
-    return corner;
+// Patches divide up the final output.
+#ifdef SINK_WINDOW
+constexpr bool has_sink = true;
+constexpr int patch_height = SINK_HEIGHT, patch_width = SINK_WIDTH;
+#else
+constexpr bool has_sink = false;
+constexpr int patch_height = ROWS * WARPS_P / ACROSS, patch_width = 8 * ACROSS;
+#endif
+constexpr int patches_down =
+    ((has_sink ? stages.fused.out_height : stages.conv.out_height) + patch_height - 1) / patch_height;
+constexpr int patches_across =
+    ((has_sink ? stages.fused.out_width : stages.conv.out_width) + patch_width - 1) / patch_width;
+constexpr int patches = stages.conv.images * patches_down * patches_across;
+
+static CV_DEVICE cv_pixel place_of(unsigned patch) {
+    return {stages.conv.images > 1 ? (int)(patch / (patches_across * patches_down)) : 0,
+            (int)(patch / patches_across % patches_down) * patch_height, (int)(patch % patches_across) * patch_width,
+            true};
 }
 
-static CV_DEVICE bool is_inside(const cv_stage &s, int y, int x, int height, int width) {
-    if (s.folded_pixels) return y * 8 + x < s.folded_pixels;
-    return (unsigned)y < (unsigned)height && (unsigned)x < (unsigned)width;
+// The first pixel of the convolution's output that a patch computes.
+static CV_DEVICE cv_pixel corner_of(unsigned patch) {
+#ifdef SINK_WINDOW
+    constexpr cv_stage sink = stages.fused;
+    return sink_stage::corner_for(sink, place_of(patch));
+#else
+    return place_of(patch);
+#endif
 }
 
 // Where in a filter row one lane's chunk lies.
@@ -42,7 +55,7 @@ struct chunk_place {
         const unsigned tap = s.taps_x == 1           ? 0
                              : pixel_bytes % 64 == 0 ? step / (pixel_bytes / 64 + (pixel_bytes < 64))
                                                      : (step * 64 + part) / pixel_bytes;
-        column = role.lane / 4 * s.stride_x + (int)tap * s.dilation_x;
+        column = (role.pixels % ACROSS * 8 + role.lane / 4) * s.stride_x + (int)tap * s.dilation_x;
         channel = (int)((step * 64 + part - tap * pixel_bytes) / sizeof(OPERAND));
         bytes_left = own_steps * WARPS_K * 64 == row_bytes ? 16 : row_bytes - (int)(step * 64 + part);
     }
@@ -65,9 +78,9 @@ struct patch_copy {
             const cv_pixel at = {corner.image, corner.y * s.stride_y - s.pad_y + (int)(pixel / PATCH_COLUMNS),
                                  corner.x * s.stride_x - s.pad_x + (int)(pixel % PATCH_COLUMNS)};
             offsets[i] = cv_offset(s.x, at, group * s.channels + (int)run * count);
-            lefts[i] = !is_inside(s, at.y, at.x, s.height, s.width) ? 0
-                       : s.channels % count                         ? s.channels - (int)run * count
-                                                                    : count;
+            lefts[i] = !cv_is_inside(s, at.y, at.x, s.height, s.width) ? 0
+                       : s.channels % count                            ? s.channels - (int)run * count
+                                                                       : count;
             places[i] = (int)(pixel * PITCH + run * count * sizeof(OPERAND));
             if (!LOOPS) cv_pin(offsets[i]), cv_pin(lefts[i]), cv_pin(places[i]);
         }
@@ -94,54 +107,21 @@ struct patch_copy {
     }
 };
 
+// Fetches one chunk of each of the input rows from `first` on.
+static CV_DEVICE void fetch_rows(const cv_pointers &p, const cv_pixel &first, int channel, int left,
+                                 input_chunk (&rows)[in_rows]) {
 #ifdef SOURCE_WINDOW
-CV_DECLARE_FORMULA(source_formula, SOURCE_OPERANDS, SOURCE_FORMULA, CV_AT_SOURCE_OPERANDS);
-
-// The source's weights lie at the start of shared memory: a row of PIXEL_CHANNELS floats for each tap and the bias.
-static CV_DEVICE void stage_source_weights(const cv_pointers &p) {
-    if (!SOURCE_WINDOW::is_weighted) return;
-    for (int i = cv_thread(); i < (SOURCE_WINDOW::taps + 1) * PIXEL_CHANNELS / 4; i += threads)
-        cv_copy_async((cv_chunk *)cv_shared() + i, (const cv_chunk *)p.at[CV_AT_SOURCE_WEIGHTS] + i, 16);
-    cv_copy_commit();
-    cv_copy_wait<0>();
-    cv_sync_block();
-}
-
-// Computes one chunk of each of the input rows from `first` on.
-static CV_DEVICE void fetch_rows(const cv_pointers &p, const cv_stage &s, cv_pixel first, int channel, int left,
-                                 input_chunk (&rows)[in_rows]) {
-    constexpr cv_stage source = stages.source;
-    source_formula<chunk_channels> formulas[in_rows];
-    auto pixel_at = [&](int i) {
-        return cv_pixel{first.image, first.y + i, first.x,
-                        first.exists && is_inside(s, first.y + i, first.x, s.height, s.width)};
-    };
-#pragma unroll
-    for (int i = 0; i < in_rows; i++) formulas[i].load(p, source, pixel_at(i), channel, left);
-    const float *weights = (const float *)cv_shared() + (first.exists ? channel : 0);
-    float values[in_rows][1][chunk_channels];
-    SOURCE_WINDOW::slide<X_ACCESS>(
-        source, p.at[CV_AT_X], first, channel, left,
-        [&](int tap) { return *(const cv_vector<float, chunk_channels> *)(weights + tap * PIXEL_CHANNELS); }, values);
-#pragma unroll
-    for (int i = 0; i < in_rows; i++) {
-        formulas[i].apply(values[i][0]);
-        rows[i] = input_chunk::of(values[i][0]);
-        rows[i].keep(pixel_at(i).exists ? left : 0);
-    }
-}
+    constexpr cv_stage source = stages.fused;
+    source_stage::compute(p, source, first, channel, left, rows);
 #else
-static CV_DEVICE void stage_source_weights(const cv_pointers &) {}
-
-static CV_DEVICE void fetch_rows(const cv_pointers &p, const cv_stage &s, cv_pixel first, int channel, int left,
-                                 input_chunk (&rows)[in_rows]) {
+    constexpr cv_stage s = stages.conv;
     const int origin = cv_offset(s.x, first, channel);
 #pragma unroll
     for (int i = 0; i < in_rows; i++) // the loads that no filter row uses compile to nothing
         rows[i] = load_input<chunk_channels>(s, p.at[CV_AT_X], origin + i * s.x.row, left,
-                                             first.exists && is_inside(s, first.y + i, first.x, s.height, s.width));
-}
+                                             first.exists && cv_is_inside(s, first.y + i, first.x, s.height, s.width));
 #endif
+}
 
 CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pair) {
     constexpr cv_stage s = stages.conv;
@@ -164,7 +144,14 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
         }
     finisher outputs = {p, s, role, group, first_tile};
     outputs.load_bias();
-    stage_source_weights(p);
+
+#ifdef SOURCE_WINDOW
+    source_stage::load_weights(p);
+#endif
+#ifdef SINK_WINDOW
+    sink_stage sink;
+    sink.load_weights(p);
+#endif
 
     char *const buffers = cv_shared() + BUFFERS_AT;
     int patch = cv_block(0);
@@ -187,10 +174,10 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
     for (int i = 0; i < BUFFERS - LOOPS; i++) start_copy(i, i);
 
     for (int buffer = 0;; buffer = buffer + 1 >= BUFFERS ? 0 : buffer + 1) {
-        const int top = corner.y + role.pixels * ROWS;
+        const int top = corner.y + role.pixels / ACROSS * ROWS, start = corner.x + role.pixels % ACROSS * 8;
         auto pixel_at = [&](int row, int column) {
-            return cv_pixel{corner.image, top + row, corner.x + column,
-                            is_inside(s, top + row, corner.x + column, s.out_height, s.out_width)};
+            return cv_pixel{corner.image, top + row, start + column,
+                            cv_is_inside(s, top + row, start + column, s.out_height, s.out_width)};
         };
         input_chunk rows[own_steps][in_rows];
 #pragma unroll
@@ -198,7 +185,7 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
             const chunk_place place(s, role, j);
             const cv_pixel first = {corner.image, top * s.stride_y - s.pad_y,
                                     corner.x * s.stride_x - s.pad_x + place.column, place.bytes_left > 0};
-            fetch_rows(p, s, first, group * s.channels + place.channel,
+            fetch_rows(p, first, group * s.channels + place.channel,
                        s.channels % chunk_channels ? s.channels - place.channel : chunk_channels, rows[j]);
         }
         outputs.load_operands(pixel_at);
@@ -213,7 +200,7 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
         for (int j = 0; j < own_steps; j++) {
             const chunk_place place(s, role, j);
             const char *from = buffers + buffer * patch_bytes +
-                               (role.pixels * ROWS * stride_y * PATCH_COLUMNS + place.column) * PITCH +
+                               (role.pixels / ACROSS * ROWS * stride_y * PATCH_COLUMNS + place.column) * PITCH +
                                place.channel * (int)sizeof(OPERAND);
 #pragma unroll
             for (int i = 0; i < in_rows && BUFFERS; i++) {
@@ -227,11 +214,22 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
                     multiply_step(sums[i / TILES][i % TILES], weights[j][y][i % TILES],
                                   rows[j][i / TILES * stride_y + y * dilation_y]);
         }
+
+#ifdef SINK_WINDOW
+        outputs.finish(sums, buffers + BUFFERS * patch_bytes, pixel_at,
+                       [&](const cv_pixel &pixel, int channel, int, const auto &values) {
+                           sink.take(pixel.y - corner.y, pixel.x - corner.x, channel, values);
+                       });
+        cv_sync_block();
+        constexpr cv_stage sink_sizes = stages.fused;
+        sink.compute(p, sink_sizes, place_of(patch));
+#else
         outputs.finish(sums, buffers + BUFFERS * patch_bytes, pixel_at);
+#endif
 
         patch += cv_blocks(0);
         if (!LOOPS || patch >= patches) break;
         corner = corner_of(patch);
-        if (!BUFFERS && WARPS_K > 1) cv_sync_block();
+        if (!BUFFERS && (WARPS_K > 1 || has_sink)) cv_sync_block();
     }
 }

@@ -9,8 +9,8 @@ enum {
     CV_AT_WEIGHTS,
     CV_AT_BIAS,
     CV_AT_OPERANDS,
-    CV_AT_SOURCE_WEIGHTS = CV_AT_OPERANDS + CV_STAGE_OPERANDS,
-    CV_AT_SOURCE_OPERANDS,
+    CV_AT_FUSED_WEIGHTS = CV_AT_OPERANDS + CV_STAGE_OPERANDS,
+    CV_AT_FUSED_OPERANDS,
 };
 
 // What a window does with each channel on its own. A pointwise node is the mean of a 1 x 1 window.
@@ -29,7 +29,7 @@ typedef struct cv_stage {
     cv_steps x, y, operands[CV_STAGE_OPERANDS];
 } cv_stage;
 
-// A convolution whose input is computed on the way by another stage.
+// A convolution, and the stage that computes its input or takes its output within the same kernel.
 typedef struct cv_stage_pair {
-    cv_stage conv, source;
+    cv_stage conv, fused;
 } cv_stage_pair;

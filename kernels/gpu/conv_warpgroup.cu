@@ -148,6 +148,7 @@ CV_KERNEL(128 * (1 + multipliers), 1) conv_warpgroup(const cv_pointers p, const 
                 cv_barrier_create(&shared.emptied[i], 4 * TEAM_SIZE);
         for (int i = 0; i < TEAMS; i++) cv_barrier_create(&shared.turns[i], 4 * TEAM_SIZE);
         cv_barrier_create(&shared.weights_kept, 1);
+        cv_barriers_publish();
         if (KEEPS_WEIGHTS)
             cv_barrier_arrive_after_bulk(&shared.weights_kept, shared.weights, own_weights(p), rounds * weight_bytes);
     }

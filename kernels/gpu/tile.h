@@ -115,9 +115,18 @@ struct finisher {
                                         left_of(i));
     }
 
-    // `exchange` is shared memory for all of the block's sums, if its warps split them.
     template <class Pixels>
     CV_DEVICE void finish(const float (&sums)[ROWS][TILES][4], char *exchange, Pixels pixel_at) {
+        finish(sums, exchange, pixel_at,
+               [&](const cv_pixel &pixel, int channel, int left, const float(&values)[count]) {
+                   Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel, group * s.out_channels + channel), s.y.channel,
+                                   left, values);
+               });
+    }
+
+    // `exchange` is shared memory for all of the block's sums, if its warps split them.
+    template <class Pixels, class Store>
+    CV_DEVICE void finish(const float (&sums)[ROWS][TILES][4], char *exchange, Pixels pixel_at, Store store) {
         typedef cv_vector<float, 4> quad;
         quad *parts = (quad *)exchange + (role.pixels * WARPS_C + role.channels) * WARPS_K * all * 32 + role.lane;
         if (WARPS_K > 1) {
@@ -147,9 +156,7 @@ struct finisher {
             for (int half = 0; half < 2; half++) {
                 const cv_pixel pixel = pixel_of(pixel_at, i, half);
                 epilogues[i][half].apply(values[half]);
-                if (pixel.exists)
-                    Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel, group * s.out_channels + channel_of(i)),
-                                    s.y.channel, left_of(i), values[half]);
+                if (pixel.exists) store(pixel, channel_of(i), left_of(i), values[half]);
             }
         }
     }

@@ -25,11 +25,11 @@ struct cv_barrier {
 };
 
 CV_DEVICE void cv_barrier_create(cv_barrier *barrier, int arrivals) {
-    asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], %1;\n fence.proxy.async.shared::cta;" ::"r"(cv_shared_address(barrier)),
-        "r"(arrivals)
-        : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(cv_shared_address(barrier)), "r"(arrivals) : "memory");
 }
+
+// Shows the barriers that this thread has created to the bulk copies.
+CV_DEVICE void cv_barriers_publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 CV_DEVICE void cv_barrier_arrive(cv_barrier *barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(cv_shared_address(barrier)) : "memory");
@@ -59,9 +59,7 @@ CV_DEVICE void cv_barrier_wait(cv_barrier *barrier, int parity) {
 }
 
 // A batch of multiplications runs in the background, and owns its sums and operands until it is waited for.
-CV_DEVICE void cv_warpgroup_begin() {
-    asm volatile("fence.proxy.async.shared::cta;\n wgmma.fence.sync.aligned;" ::: "memory");
-}
+CV_DEVICE void cv_warpgroup_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 CV_DEVICE void cv_warpgroup_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int batches_left>
 CV_DEVICE void cv_warpgroup_wait() {

@@ -18,9 +18,7 @@ struct cv_window {
         const cv_pixel first = {corner.image, corner.y * stride_y - s.pad_y, corner.x * stride_x - s.pad_x};
         const int origin = cv_offset(s.x, first, channel);
         auto inside = [&](int i, int j) {
-            if (s.folded_pixels) return corner.exists && (first.y + i) * s.width + first.x + j < s.folded_pixels;
-            return corner.exists && (unsigned)(first.y + i) < (unsigned)s.height &&
-                   (unsigned)(first.x + j) < (unsigned)s.width;
+            return corner.exists && cv_is_inside(s, first.y + i, first.x + j, s.height, s.width);
         };
         cv_run<typename Access::type, count> in[in_rows][in_columns]; // the loads that no tap uses compile to nothing
 #pragma unroll

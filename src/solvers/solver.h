@@ -38,6 +38,11 @@ static inline const cv_node *cv_problem_node(const cv_problem *problem, int i) {
     return &problem->graph->nodes.items[problem->nodes[i]];
 }
 
+// What write_recipe gives for a problem or a configuration that the solver did not list.
+static inline convoy_status cv_solver_misused(void) {
+    return CV_FAIL(CONVOY_ERROR_INTERNAL, "a solver was given a configuration that it did not offer");
+}
+
 // Appends every solver's configurations to an empty list, the lowest estimate first.
 convoy_status cv_solvers_list(const cv_problem *problem, cv_config_list *configs);
 // Writes the whole recipe for a listed configuration.

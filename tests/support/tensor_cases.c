@@ -79,7 +79,7 @@ static void finish_with_projection(test_suite *suite, test_graph *g, int x, test
     test_case_finish(suite, options);
 }
 
-static void add_fusions(test_suite *suite, test_case_options options) {
+static void add_sources(test_suite *suite, test_case_options options) {
     for (int i = 0; i < CV_COUNT(depthwise_cases); i++) {
         test_graph *g = test_case_start(suite, "depthwise %s, then 1x1", depthwise_cases[i].name);
         finish_with_projection(suite, g, add_conv(g, &depthwise_cases[i]), options);
@@ -102,6 +102,29 @@ static void add_fusions(test_suite *suite, test_case_options options) {
     }
 }
 
+static void add_sinks(test_suite *suite, test_case_options options) {
+    static const conv_case expansions[] = {{"14x14", 2, 24, 14, 14, 72, SQUARE(1, 1), 1, F16},
+                                           {"odd", 1, 19, 29, 37, 37, SQUARE(1, 1), 1, F16, .has_epilogue = true},
+                                           {"many patches", 3, 8, 120, 110, 32, SQUARE(1, 1), 1, F16},
+                                           {"fp32", 1, 40, 7, 7, 48, SQUARE(1, 1), .groups = 1}};
+    static const cv_window windows[] = {SQUARE(3, 1), WINDOW(3, 3, 2, 1, 0, 1, 1, 1), SQUARE(3, 2), SQUARE(5, 1)};
+    options.layouts = TEST_CHANNELS_LAST;
+    for (int i = 0; i < CV_COUNT(expansions); i++) {
+        test_graph *g = test_case_start(suite, "1x1 %s, then depthwise", expansions[i].name);
+        test_conv(g, add_conv(g, &expansions[i]), expansions[i].outputs, windows[i], expansions[i].outputs);
+        if (i % 2) test_add_epilogue(g);
+        test_case_finish(suite, options);
+    }
+    for (int round_up = 0; round_up < 2; round_up++) {
+        test_graph *g = test_case_start(suite, "stem, then a max pool that rounds %s", round_up ? "up" : "down");
+        int x = add_conv(g, &(conv_case){"", 2, 3, 64, 72, 64, SQUARE(7, 2), 1, F16});
+        cv_op pool = {CV_OP_POOL, .pool = {cv_window_square(3, 2, !round_up), CV_MAXIMUM, .round_up = round_up}};
+        cv_build_node(&g->builder, &pool, 1, &x);
+        options.layouts = round_up ? TEST_CHANNELS_LAST : TEST_DENSE;
+        test_case_finish(suite, options);
+    }
+}
+
 void test_add_tensor_cases(test_suite *suite, int most_configs) {
     const cv_target *target = test_suite_target(suite);
     test_case_options options = {.solver = "depthwise", .most_configs = most_configs};
@@ -116,7 +139,8 @@ void test_add_tensor_cases(test_suite *suite, int most_configs) {
     add_table(suite, dense_cases, CV_COUNT(dense_cases), options);
     add_picture(suite, 3, 2, options);
     add_picture(suite, 5, 1, options);
-    add_fusions(suite, options);
+    add_sources(suite, options);
+    add_sinks(suite, options);
 
     options.solver = "conv_warpgroup", options.may_not_apply = true; // it takes only aligned 16-bit inputs
     if (target->has_warpgroups) add_table(suite, dense_cases, CV_COUNT(dense_cases), options);

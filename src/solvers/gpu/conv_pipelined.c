@@ -18,7 +18,7 @@ typedef struct pipelined_conv {
 
 static bool describe(const cv_problem *problem, pipelined_conv *conv) {
     *conv = (pipelined_conv){.general = problem->general};
-    if (!cv_tile_describe(problem, &conv->tile) || !cv_tile_view_as_matrix(&conv->tile)) return false;
+    if (!cv_tile_describe(problem, 0, &conv->tile) || !cv_tile_view_as_matrix(&conv->tile)) return false;
     const cv_stage *s = &conv->tile.stage.sizes;
     conv->pixels = (int64_t)s->images * s->out_height * s->out_width;
     conv->steps =
@@ -90,7 +90,7 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
     pipelined_conv conv;
-    describe(problem, &conv);
+    if (!describe(problem, &conv)) return cv_solver_misused();
     const cv_stage *s = &conv.tile.stage.sizes;
     cv_tiling tiling = cv_tiling_of(config);
     cv_block_work work = count_work(&conv, &tiling, config->numbers[STEPS], config->numbers[BUFFERS]);

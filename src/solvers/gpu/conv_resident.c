@@ -1,50 +1,59 @@
-// The solver for kernels/gpu/conv_resident.cu. It also takes a depthwise convolution, a pool or a pointwise node fused
-// into the convolution that reads it.
+// The solver for kernels/gpu/conv_resident.cu. It also takes the convolution fused with a depthwise convolution or a
+// pool before or after it, or with a pointwise node before it.
 #include "base/numbers.h"
-#include "solvers/gpu/tile.h"
+#include "solvers/gpu/conv_sink.h"
 
 #include <math.h>
 
-enum { BUFFERS = CV_TILE_NUMBERS, LOOPS };
+enum { BUFFERS = CV_TILE_NUMBERS, LOOPS, ACROSS };
 
 static const float cost_weights[CV_COST_TERMS] = {1.2F,  0.8F, 0.3F,  0.3F, 0.25F, 0.15F, 0.25F, 0.3F,
                                                   0.15F, 0.3F, 0.15F, 0.5F, 0.3F,  0.15F, 0.2F,  0.1F};
 
 typedef struct resident_conv {
     cv_tile_conv tile;
-    cv_staged_node source; // its node is null if there is none
+    cv_staged_node fused;
+    const cv_staged_node *source; // at most one of this and the tile's sink points to `fused`
     cv_config_list *configs;
 } resident_conv;
 
-static bool describe_source(const cv_problem *problem, resident_conv *conv) {
-    const cv_node *node = cv_problem_node(problem, 0), *reader = conv->tile.stage.node;
-    const cv_stage *s = &conv->tile.stage.sizes, *source = &conv->source.sizes;
-    if (problem->node_count != 2 || s->groups > 1 || !cv_stage_describe(problem->graph, node, &conv->source) ||
-        !cv_stage_is_depthwise(&conv->source))
+static bool describe_fusion(const cv_problem *problem, resident_conv *conv) {
+    const cv_node *first = cv_problem_node(problem, 0), *second = cv_problem_node(problem, 1);
+    for (int i = 0; i < second->input_count; i++)
+        if ((second->inputs[i] == first->outputs[0]) != (i == 0)) return false;
+    bool is_source = cv_tile_describe(problem, 1, &conv->tile);
+    if (!is_source && !cv_tile_describe(problem, 0, &conv->tile)) return false;
+    const cv_stage *s = &conv->tile.stage.sizes, *fused = &conv->fused.sizes;
+    if (s->groups > 1 || !cv_stage_describe(problem->graph, is_source ? first : second, &conv->fused) ||
+        !cv_stage_is_depthwise(&conv->fused) || fused->taps_y * fused->taps_x > 25 ||
+        cv_larger(fused->stride_y, fused->stride_x) > 4 || cv_larger(fused->dilation_y, fused->dilation_x) > 8)
         return false;
-    for (int i = 0; i < reader->input_count; i++)
-        if ((reader->inputs[i] == node->outputs[0]) != (i == CV_CONV_X)) return false;
-    // The source is computed anew for each tap, and for rows that follow each other.
-    return s->taps_y * s->taps_x * s->stride_y * s->stride_x == 1 && !s->pad_y && !s->pad_x &&
-           source->taps_y * source->taps_x <= 25;
+    *(is_source ? &conv->source : &conv->tile.sink) = &conv->fused;
+    // A source would be computed anew for each tap.
+    return is_source ? s->taps_y * s->taps_x * s->stride_y * s->stride_x == 1 && !s->pad_y && !s->pad_x
+                     : second->op.kind != CV_OP_POINTWISE;
+}
+
+// Describes the pixels in the way that wastes the fewest lanes and loads.
+static void rearrange(resident_conv *conv) {
+    cv_staged_node *stage = &conv->tile.stage;
+    cv_stage_absorb_strides(stage);
+    if (conv->tile.sink) return;
+    cv_staged_node flat = *stage, flat_source = conv->fused;
+    if (cv_stage_flatten(&flat) && (!conv->source || cv_stage_flatten(&flat_source))) {
+        *stage = flat, conv->fused = flat_source;
+        cv_stage_fold(stage), cv_stage_fold(&conv->fused);
+    }
+    if (stage->sizes.taps_x > stage->sizes.taps_y) cv_stage_swap_axes(stage); // only filter rows share their inputs
 }
 
 static bool describe(const cv_problem *problem, resident_conv *conv) {
     *conv = (resident_conv){0};
-    if (problem->general || !cv_tile_describe(problem, &conv->tile)) return false;
-    cv_staged_node *stage = &conv->tile.stage;
-    if (problem->node_count > 1) {
-        if (!describe_source(problem, conv)) return false;
-        cv_staged_node flat = *stage, flat_source = conv->source;
-        if (!cv_stage_flatten(&flat) || !cv_stage_flatten(&flat_source)) return true;
-        cv_stage_fold(&flat), cv_stage_fold(&flat_source);
-        *stage = flat, conv->source = flat_source;
-        return true;
-    }
-    cv_stage_absorb_strides(stage);
-    if (cv_stage_flatten(stage)) cv_stage_fold(stage);
-    const cv_stage *s = &stage->sizes;
-    if (s->taps_x > s->taps_y) cv_stage_swap_axes(stage); // only filter rows share their inputs
+    if (problem->general || problem->node_count > 2) return false;
+    if (problem->node_count == 2 ? !describe_fusion(problem, conv) : !cv_tile_describe(problem, 0, &conv->tile))
+        return false;
+    rearrange(conv);
+    const cv_stage *s = &conv->tile.stage.sizes;
     // A picture's few channels fill half a chunk, and an even stride lets two neighbouring pixels share one.
     if (!conv->tile.is_chunked && conv->tile.operand_bytes == 2 && s->channels <= 4 && s->stride_x % 2 == 0 &&
         s->dilation_x == 1)
@@ -53,14 +62,16 @@ static bool describe(const cv_problem *problem, resident_conv *conv) {
            (s->taps_x - 1) * s->dilation_x <= 256 && conv->tile.pixel_channels <= 1 << 14;
 }
 
-// What follows from a configuration.
+// A configuration, and what follows from it.
 typedef struct layout {
+    cv_tiling tiling;
+    int buffers, across;
+    bool loops;
+    cv_sink_layout sink;
     int steps, own_steps, used_rows;
     int patch_rows, patch_columns, pitch;
-    int source_bytes, shared_bytes, registers;
-    int64_t patches, channel_blocks;
-    int blocks_per_processor;
-    int64_t patch_blocks;
+    int fused_bytes, shared_bytes, registers, blocks_per_processor;
+    int64_t patches, patch_blocks, channel_blocks;
 } layout;
 
 // Two neighbouring pixels of a row are read together, 64 bytes each, and must fall into different banks.
@@ -71,101 +82,119 @@ static int choose_pitch(int pixel_bytes, int stride) {
     return pixel_bytes;
 }
 
-static int source_loads(const resident_conv *conv, int rows) {
-    const cv_stage *s = &conv->source.sizes;
-    return ((rows - 1) * (int)cv_smaller(s->stride_y, s->taps_y) + s->taps_y) * s->taps_x +
-           rows * (conv->source.node->input_count - conv->source.first_operand);
+static int source_loads(const cv_staged_node *source, int rows) {
+    return cv_stage_loads(&source->sizes, rows, 1) + rows * (source->node->input_count - source->first_operand);
 }
 
-static int count_registers(const resident_conv *conv, const cv_tiling *t, const layout *l, int buffers, bool loops) {
+static int count_registers(const resident_conv *conv, const layout *l) {
     const cv_stage *s = &conv->tile.stage.sizes;
+    const cv_tiling *t = &l->tiling;
     int weights = l->own_steps * s->taps_y * t->tiles * 8, inputs = 4 * l->used_rows;
-    if (conv->tile.multiplies > 1) weights += loops ? weights : 16, inputs *= 2;
-    if (conv->source.node)
-        inputs += 4 * source_loads(conv, t->rows) + 8 * t->rows + 8;
-    else if (!buffers)
+    if (conv->tile.multiplies > 1) weights += l->loops ? weights : 16, inputs *= 2;
+    if (conv->source)
+        inputs += 4 * source_loads(conv->source, t->rows) + 8 * t->rows + 8;
+    else if (!l->buffers)
         inputs = (int)cv_smaller((int64_t)inputs * l->own_steps, inputs + 48);
     else if (!conv->tile.is_chunked)
         inputs += 8 * (int)cv_divide_up((int64_t)l->patch_rows * l->patch_columns * cv_divide_up(s->channels, 8),
                                         32LL * cv_tiling_warps(t));
-    return 24 + 12 * loops + weights + inputs + 4 * t->rows * t->tiles + cv_tile_epilogue_registers(&conv->tile, t);
+    int passing = inputs + 4 * t->rows * t->tiles + cv_tile_epilogue_registers(&conv->tile, t);
+    return 24 + 12 * l->loops + weights + l->sink.kept_registers +
+           (int)cv_larger(passing, l->sink.passing_registers + 8);
 }
 
-static layout lay_out(const resident_conv *conv, const cv_tiling *t, int buffers, bool loops) {
-    const cv_stage *s = &conv->tile.stage.sizes, *source = &conv->source.sizes;
+static void lay_out_grid(const resident_conv *conv, layout *l) {
+    const cv_stage *s = &conv->tile.stage.sizes, *last = conv->tile.sink ? &conv->fused.sizes : s;
     const cv_target *target = conv->tile.target;
-    int pixel_bytes = conv->tile.pixel_channels * conv->tile.operand_bytes, reach = (s->taps_y - 1) * s->dilation_y + 1;
-    layout l = {.steps = (int)cv_divide_up((int64_t)s->taps_x * pixel_bytes, 64),
-                .pitch = choose_pitch(pixel_bytes, s->stride_x)};
-    l.own_steps = (int)cv_divide_up(l.steps, t->warps_k);
-    l.used_rows = (int)cv_smaller((t->rows - 1) * s->stride_y + reach, (int64_t)t->rows * s->taps_y);
-    l.patch_rows = (t->rows * t->warps_p - 1) * s->stride_y + reach;
-    l.patch_columns = (int)cv_round_up(7 * s->stride_x + (s->taps_x - 1) * s->dilation_x + 1, pixel_bytes < 16 ? 2 : 1);
-    if (conv->source.node && conv->source.window == CV_WINDOW_WEIGHTED)
-        l.source_bytes = (source->taps_y * source->taps_x + 1) * conv->tile.pixel_channels * 4;
-    l.shared_bytes = (int)cv_smaller(l.source_bytes + (int64_t)buffers * l.patch_rows * l.patch_columns * l.pitch +
-                                         cv_tiling_exchange_bytes(t),
-                                     INT32_MAX);
-    l.registers = count_registers(conv, t, &l, buffers, loops);
-    l.patches = s->images * cv_divide_up(s->out_height, (int64_t)t->rows * t->warps_p) * cv_divide_up(s->out_width, 8);
-    l.channel_blocks = cv_divide_up(conv->tile.tiles, (int64_t)t->tiles * t->warps_c);
+    const cv_tiling *t = &l->tiling;
+    int height = conv->tile.sink ? l->sink.height : t->rows * t->warps_p, width = conv->tile.sink ? l->sink.width : 8;
+    l->patches = s->images * cv_divide_up(last->out_height, height) * cv_divide_up(last->out_width, width);
+    l->channel_blocks = cv_divide_up(conv->tile.tiles, (int64_t)t->tiles * t->warps_c);
     // The compiler is held to the registers that let this many blocks run at once: the launch's, and one of the next.
-    int64_t stacked = cv_divide_up(l.patches * l.channel_blocks * s->groups, target->processors);
-    l.blocks_per_processor =
-        (int)cv_smaller(cv_gpu_occupancy(target, 32 * cv_tiling_warps(t), l.registers, l.shared_bytes), stacked + 1);
-    int64_t room = cv_larger((int64_t)l.blocks_per_processor * target->processors / (l.channel_blocks * s->groups), 1);
-    l.patch_blocks = loops ? cv_divide_up(l.patches, cv_divide_up(l.patches, room)) : l.patches;
-    return l;
+    int64_t stacked = cv_divide_up(l->patches * l->channel_blocks * s->groups, target->processors);
+    l->blocks_per_processor =
+        (int)cv_smaller(cv_gpu_occupancy(target, 32 * cv_tiling_warps(t), l->registers, l->shared_bytes), stacked + 1);
+    int64_t room =
+        cv_larger((int64_t)l->blocks_per_processor * target->processors / (l->channel_blocks * s->groups), 1);
+    l->patch_blocks = l->loops ? cv_divide_up(l->patches, cv_divide_up(l->patches, room)) : l->patches;
 }
 
-static cv_block_work count_work(const resident_conv *conv, const cv_tiling *t, const layout *l, int buffers) {
-    const cv_stage *s = &conv->tile.stage.sizes, *source = &conv->source.sizes;
+// Fails for a configuration that does not fit, or in which a warp or a buffer would have nothing to do.
+static bool lay_out(const resident_conv *conv, const cv_config *config, layout *l) {
+    const cv_stage *s = &conv->tile.stage.sizes, *fused = &conv->fused.sizes;
+    const cv_tiling *t = &l->tiling;
+    int pixel_bytes = conv->tile.pixel_channels * conv->tile.operand_bytes;
+    *l = (layout){.tiling = cv_tiling_of(config),
+                  .buffers = config->numbers[BUFFERS],
+                  .loops = config->numbers[LOOPS],
+                  .across = config->numbers[ACROSS],
+                  .steps = (int)cv_divide_up((int64_t)s->taps_x * pixel_bytes, 64),
+                  .pitch = choose_pitch(pixel_bytes, s->stride_x)};
+    l->own_steps = (int)cv_divide_up(l->steps, t->warps_k);
+    if (l->own_steps * (t->warps_k - 1) >= l->steps || (l->buffers ? conv->source != NULL : pixel_bytes < 16))
+        return false;
+    if (conv->tile.sink && !cv_sink_lay_out(conv->tile.sink, t, l->across, &l->sink)) return false;
+    l->used_rows = cv_stage_loads(s, t->rows, 1) / s->taps_x;
+    l->patch_rows = (t->rows * t->warps_p / l->across - 1) * s->stride_y + (s->taps_y - 1) * s->dilation_y + 1;
+    l->patch_columns = (int)cv_round_up((8 * l->across - 1) * s->stride_x + (s->taps_x - 1) * s->dilation_x + 1,
+                                        pixel_bytes < 16 ? 2 : 1);
+    l->fused_bytes = conv->source && conv->source->window == CV_WINDOW_WEIGHTED
+                         ? (fused->taps_y * fused->taps_x + 1) * conv->tile.pixel_channels * 4
+                         : l->sink.shared_bytes;
+    l->shared_bytes =
+        (int)cv_smaller(l->fused_bytes + (int64_t)l->buffers * l->patch_rows * l->patch_columns * l->pitch +
+                            cv_tiling_exchange_bytes(t),
+                        INT32_MAX);
+    l->registers = count_registers(conv, l);
+    lay_out_grid(conv, l);
+    return l->blocks_per_processor && (!l->loops || l->patch_blocks * (l->buffers > 2 ? 4 : 1) < l->patches);
+}
+
+static cv_block_work count_work(const resident_conv *conv, const layout *l) {
+    const cv_stage *s = &conv->tile.stage.sizes, *fused = &conv->fused.sizes;
+    const cv_tiling *t = &l->tiling;
     int warps = cv_tiling_warps(t), pixel_bytes = conv->tile.pixel_channels * conv->tile.operand_bytes;
-    double fetches = l->own_steps * (conv->source.node ? source_loads(conv, t->rows) : l->used_rows);
-    double patch_bytes = fmin(l->patch_rows, s->height) * fmin(l->patch_columns, s->width) * pixel_bytes;
+    double fetches = l->own_steps * (conv->source ? source_loads(conv->source, t->rows) : l->used_rows);
+    double pixels = conv->source ? cv_stage_loads(fused, l->patch_rows, 8)
+                                 : fmin(l->patch_rows, s->height) * fmin(l->patch_columns, s->width);
     cv_block_work work = cv_tile_output_work(&conv->tile, t);
     work.blocks = (double)(l->patch_blocks * l->channel_blocks * s->groups);
     work.rounds = (double)cv_divide_up(l->patches, l->patch_blocks);
     work.registers = l->registers, work.shared_bytes = l->shared_bytes;
-    work.weight_bytes = 1024.0 * warps * l->own_steps * s->taps_y * t->tiles + l->source_bytes;
+    work.weight_bytes = 1024.0 * warps * l->own_steps * s->taps_y * t->tiles + (conv->source ? l->fused_bytes : 0);
     work.chain = 2 * l->own_steps * s->taps_y;
     work.multiplies = work.chain * t->rows * t->tiles * conv->tile.multiplies;
-    work.instructions += fetches * (buffers                 ? 1
+    work.instructions += fetches * (l->buffers              ? 1
                                     : conv->tile.is_chunked ? 5
                                                             : 30) +
-                         (conv->tile.multiplies > 1 ? work.multiplies * 2 : 0);
-    work.shared_clocks += warps * fetches * (buffers ? 4 : 8);
-    if (buffers) {
+                         (conv->tile.multiplies > 1 ? work.multiplies * 2 : 0) + l->sink.instructions;
+    work.shared_clocks += warps * fetches * (l->buffers ? 4 : 8) + l->sink.shared_clocks;
+    work.read_bytes += pixels * pixel_bytes;
+    if (l->buffers) {
         double items = l->patch_rows * l->patch_columns * ceil(pixel_bytes / 16.0) / 32;
         work.instructions += ceil(items / warps) * (conv->tile.is_chunked ? 8 : 30) + 16;
         work.shared_clocks += items * 8;
     }
-    if (conv->source.node) {
-        work.instructions += 8 * fetches + l->own_steps * t->rows * 8.0 * (source->taps_y * source->taps_x + 4);
-        patch_bytes = ((l->patch_rows - 1) * source->stride_y + source->taps_y) *
-                      (7.0 * source->stride_x + source->taps_x) * pixel_bytes;
-    }
-    work.read_bytes += patch_bytes;
+    if (conv->source)
+        work.instructions += 8 * fetches + l->own_steps * t->rows * 8.0 * (fused->taps_y * fused->taps_x + 4);
+    if (conv->tile.sink)
+        work.written_bytes *= l->sink.height * l->sink.width / (8.0 * t->rows * t->warps_p), work.exchanges += 4;
     return work;
 }
 
 static convoy_status offer_tiling(void *user, const cv_tiling *t) {
-    // Direct loads, one staged patch, and the loops over each of them.
-    static const struct {
-        int buffers;
-        bool loops;
-    } ways[] = {{0, false}, {1, false}, {0, true}, {2, true}, {3, true}};
+    static const int ways[][2] = {
+        {0, false}, {1, false}, {0, true}, {2, true}, {3, true}}; // buffers, and whether it loops
     const resident_conv *conv = user;
-    for (int i = 0; i < CV_COUNT(ways); i++) {
-        int buffers = ways[i].buffers;
-        if (buffers ? conv->source.node != NULL : conv->tile.pixel_channels * conv->tile.operand_bytes < 16) continue;
-        layout l = lay_out(conv, t, buffers, ways[i].loops);
-        if (l.own_steps * (t->warps_k - 1) >= l.steps) return CONVOY_OK; // a warp would have nothing to do
-        if (!l.blocks_per_processor || (ways[i].loops && l.patch_blocks * (buffers > 2 ? 4 : 1) >= l.patches)) continue;
-        cv_block_work work = count_work(conv, t, &l, buffers);
-        cv_config config = {.numbers = {t->rows, t->tiles, t->warps_p, t->warps_c, t->warps_k, buffers, ways[i].loops}};
-        CV_TRY(cv_gpu_offer(conv->tile.target, &work, conv->tile.least_bytes, cost_weights, config, conv->configs));
-    }
+    for (int across = 1; across <= (conv->tile.sink ? cv_smaller(t->warps_p, 4) : 1); across *= 2)
+        for (int i = 0; i < CV_COUNT(ways); i++) {
+            cv_config config = {
+                .numbers = {t->rows, t->tiles, t->warps_p, t->warps_c, t->warps_k, ways[i][0], ways[i][1], across}};
+            layout l;
+            if (!lay_out(conv, &config, &l)) continue;
+            cv_block_work work = count_work(conv, &l);
+            CV_TRY(cv_gpu_offer(conv->tile.target, &work, conv->tile.least_bytes, cost_weights, config, conv->configs));
+        }
     return CONVOY_OK;
 }
 
@@ -173,35 +202,44 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
     resident_conv conv;
     if (!describe(problem, &conv)) return CONVOY_OK;
     conv.configs = configs;
-    return cv_tile_enumerate(&conv.tile, conv.tile.stage.sizes.out_height, 16, offer_tiling, &conv);
+    // Which patches are tight around a sink's windows is for its own layout to say.
+    int rows = conv.tile.sink ? 1 << 20 : conv.tile.stage.sizes.out_height;
+    return cv_tile_enumerate(&conv.tile, rows, conv.tile.sink ? 2 : 16, offer_tiling, &conv);
+}
+
+static convoy_status bind_fusion(const resident_conv *conv, const layout *l, cv_recipe *recipe,
+                                 cv_recipe_launch *launch) {
+    if (conv->source)
+        cv_stage_define_window(conv->source, "SOURCE_WINDOW", launch);
+    else
+        cv_sink_define(conv->tile.sink, &l->sink, launch);
+    cv_stage_bind_formula(&conv->fused, true, 0, launch);
+    if (conv->fused.window != CV_WINDOW_WEIGHTED) return CONVOY_OK;
+    int channels =
+        conv->source ? conv->tile.pixel_channels : (int)l->channel_blocks * 16 * l->tiling.tiles * l->tiling.warps_c;
+    return cv_stage_pack_depthwise(&conv->fused, channels, recipe, &launch->arguments[CV_AT_FUSED_WEIGHTS]);
 }
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
     resident_conv conv;
-    describe(problem, &conv);
-    cv_tiling tiling = cv_tiling_of(config);
-    layout l = lay_out(&conv, &tiling, config->numbers[BUFFERS], config->numbers[LOOPS]);
-    cv_stage_pair sizes = {conv.tile.stage.sizes, conv.source.sizes};
+    layout l;
+    if (!describe(problem, &conv) || !lay_out(&conv, config, &l)) return cv_solver_misused();
+    cv_stage_pair sizes = {conv.tile.stage.sizes, conv.fused.sizes};
     cv_recipe_launch *launch;
     CV_TRY(cv_gpu_add_launch(problem, recipe, "conv_resident", &sizes, sizeof sizes, sizeof(int), &launch));
     launch->geometry =
         (cv_geometry){.grid = {l.patch_blocks, l.channel_blocks, sizes.conv.groups}, .shared_bytes = l.shared_bytes};
     cv_gpu_define(launch, "BLOCKS", l.blocks_per_processor);
-    cv_gpu_define(launch, "BUFFERS", config->numbers[BUFFERS]);
-    cv_gpu_define(launch, "BUFFERS_AT", l.source_bytes);
-    cv_gpu_define(launch, "LOOPS", config->numbers[LOOPS]);
+    cv_gpu_define(launch, "ACROSS", l.across);
+    cv_gpu_define(launch, "BUFFERS", l.buffers);
+    cv_gpu_define(launch, "BUFFERS_AT", l.fused_bytes);
+    cv_gpu_define(launch, "LOOPS", l.loops);
     cv_gpu_define(launch, "PIXEL_CHANNELS", conv.tile.pixel_channels);
     cv_gpu_define(launch, "PATCH_COLUMNS", l.patch_columns);
     cv_gpu_define(launch, "PITCH", l.pitch);
-    cv_stage_bind_input(conv.source.node ? &conv.source : &conv.tile.stage, cv_tile_input_period(&conv.tile), launch);
-    if (conv.source.node) {
-        cv_stage_define_window(&conv.source, "SOURCE_WINDOW", launch);
-        cv_stage_bind_formula(&conv.source, true, 0, launch);
-    }
-    if (l.source_bytes)
-        CV_TRY(cv_stage_pack_depthwise(&conv.source, conv.tile.pixel_channels, recipe,
-                                       &launch->arguments[CV_AT_SOURCE_WEIGHTS]));
-    return cv_tile_bind(&conv.tile, &tiling, true, recipe, launch);
+    cv_stage_bind_input(conv.source ? conv.source : &conv.tile.stage, cv_tile_input_period(&conv.tile), launch);
+    if (problem->node_count > 1) CV_TRY(bind_fusion(&conv, &l, recipe, launch));
+    return cv_tile_bind(&conv.tile, &l.tiling, true, recipe, launch);
 }
 
 const cv_solver cv_solver_conv_resident = {.name = "conv_resident",

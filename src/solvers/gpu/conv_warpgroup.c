@@ -18,7 +18,7 @@ typedef struct layout {
 } layout;
 
 static bool describe(const cv_problem *problem, cv_tile_conv *conv) {
-    return !problem->general && problem->target->has_warpgroups && cv_tile_describe(problem, conv) &&
+    return !problem->general && problem->target->has_warpgroups && cv_tile_describe(problem, 0, conv) &&
            conv->operand_bytes == 2 && conv->is_chunked && cv_tile_view_as_matrix(conv);
 }
 
@@ -115,7 +115,7 @@ static void fill_weights(const cv_value *const *sources, const int64_t *numbers,
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
     cv_tile_conv conv;
-    describe(problem, &conv);
+    if (!describe(problem, &conv)) return cv_solver_misused();
     const cv_stage *s = &conv.stage.sizes;
     const int *numbers = config->numbers;
     int multipliers = numbers[TEAMS] * numbers[TEAM_SIZE];

@@ -18,19 +18,13 @@ static bool describe(const cv_problem *problem, cv_staged_node *stage) {
            cv_larger(s->stride_y, s->stride_x) <= 16;
 }
 
-// How many inputs along one axis `outputs` neighbouring windows read.
-static int count_inputs(int outputs, int taps, int stride, int dilation) {
-    return (int)cv_smaller((outputs - 1) * stride + (taps - 1) * dilation + 1, (int64_t)outputs * taps);
-}
-
 static cv_block_work count_work(const cv_staged_node *stage, const int *numbers) {
     const cv_stage *s = &stage->sizes;
     const cv_formula *formula = stage->node->op.formula;
     int count = numbers[COUNT], outputs = numbers[ROWS] * numbers[COLUMNS], taps = s->taps_y * s->taps_x,
         threads = numbers[THREADS];
     int bytes = count * (int)convoy_dtype_size(cv_node_input(stage->graph, stage->node, CV_CONV_X)->tensor.dtype);
-    int loads = count_inputs(numbers[ROWS], s->taps_y, s->stride_y, s->dilation_y) *
-                count_inputs(numbers[COLUMNS], s->taps_x, s->stride_x, s->dilation_x);
+    int loads = cv_stage_loads(s, numbers[ROWS], numbers[COLUMNS]);
     int64_t items = s->images * cv_divide_up(s->out_height, numbers[ROWS]) *
                     cv_divide_up(s->out_width, numbers[COLUMNS]) * cv_divide_up(s->groups, count);
     return (cv_block_work){
@@ -70,7 +64,7 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
     cv_staged_node stage;
-    describe(problem, &stage);
+    if (!describe(problem, &stage)) return cv_solver_misused();
     const int *numbers = config->numbers;
     cv_block_work work = count_work(&stage, numbers);
     cv_recipe_launch *launch;

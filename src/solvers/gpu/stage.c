@@ -80,6 +80,15 @@ bool cv_stage_describe(const cv_graph *graph, const cv_node *node, cv_staged_nod
     return true;
 }
 
+static int loads_along(int outputs, int taps, int stride, int dilation) {
+    return (int)cv_smaller((outputs - 1) * stride + (taps - 1) * dilation + 1, (int64_t)outputs * taps);
+}
+
+int cv_stage_loads(const cv_stage *s, int rows, int columns) {
+    return loads_along(rows, s->taps_y, s->stride_y, s->dilation_y) *
+           loads_along(columns, s->taps_x, s->stride_x, s->dilation_x);
+}
+
 enum { STEP_SETS = 2 + CV_STAGE_OPERANDS };
 
 static cv_steps *step_set(cv_stage *s, int i) { return i == 0 ? &s->x : i == 1 ? &s->y : &s->operands[i - 2]; }
@@ -168,10 +177,10 @@ void cv_stage_bind_output(const cv_staged_node *stage, int period, cv_recipe_lau
     launch->arguments[CV_AT_Y] = cv_writes(cv_reads(stage->node->outputs[0]));
 }
 
-void cv_stage_bind_formula(const cv_staged_node *stage, bool is_source, int period, cv_recipe_launch *launch) {
+void cv_stage_bind_formula(const cv_staged_node *stage, bool is_fused, int period, cv_recipe_launch *launch) {
     const cv_node *node = stage->node;
-    cv_argument *arguments = &launch->arguments[is_source ? CV_AT_SOURCE_OPERANDS : CV_AT_OPERANDS];
-    cv_text_append(&launch->defines, "#define %s(X)", is_source ? "SOURCE_OPERANDS" : "OPERANDS");
+    cv_argument *arguments = &launch->arguments[is_fused ? CV_AT_FUSED_OPERANDS : CV_AT_OPERANDS];
+    cv_text_append(&launch->defines, "#define %s(X)", is_fused ? "FUSED_OPERANDS" : "OPERANDS");
     for (int i = 0; stage->first_operand + i < node->input_count; i++) {
         arguments[i] = cv_reads(node->inputs[stage->first_operand + i]);
         cv_text_append(&launch->defines, " X(%d, ", i + 1);
@@ -180,7 +189,7 @@ void cv_stage_bind_formula(const cv_staged_node *stage, bool is_source, int peri
         cv_text_append(&launch->defines, ")");
     }
     cv_text_append(&launch->defines, "\n");
-    cv_gpu_define_formula(launch, is_source ? "SOURCE_FORMULA" : "FORMULA", node->op.formula);
+    cv_gpu_define_formula(launch, is_fused ? "FUSED_FORMULA" : "FORMULA", node->op.formula);
 }
 
 void cv_stage_define_window(const cv_staged_node *stage, const char *name, cv_recipe_launch *launch) {

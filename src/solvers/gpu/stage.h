@@ -20,6 +20,9 @@ static inline bool cv_stage_is_depthwise(const cv_staged_node *stage) {
     return stage->sizes.channels == 1 && stage->sizes.out_channels == 1;
 }
 
+// How many input pixels the windows of rows x columns neighbouring outputs read.
+int cv_stage_loads(const cv_stage *s, int rows, int columns);
+
 // These describe the same computation in other ways.
 void cv_stage_swap_axes(cv_staged_node *stage);
 // Along an axis with one tap, makes the stride a part of the input's step.
@@ -36,8 +39,8 @@ int cv_stage_alignment(const cv_graph *graph, const cv_value *value, int period)
 // Each of these sets a launch's arguments and the definitions that go with them.
 void cv_stage_bind_input(const cv_staged_node *stage, int period, cv_recipe_launch *launch);  // X_ACCESS
 void cv_stage_bind_output(const cv_staged_node *stage, int period, cv_recipe_launch *launch); // Y_ACCESS
-// OPERANDS and FORMULA, or with `is_source` SOURCE_OPERANDS and SOURCE_FORMULA.
-void cv_stage_bind_formula(const cv_staged_node *stage, bool is_source, int period, cv_recipe_launch *launch);
+// OPERANDS and FORMULA, or with `is_fused` FUSED_OPERANDS and FUSED_FORMULA.
+void cv_stage_bind_formula(const cv_staged_node *stage, bool is_fused, int period, cv_recipe_launch *launch);
 void cv_stage_define_window(const cv_staged_node *stage, const char *name, cv_recipe_launch *launch);
 
 // Packs a depthwise convolution as rows of `row_channels` floats: one for each tap, then the bias.

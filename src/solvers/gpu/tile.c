@@ -3,8 +3,8 @@
 #include "base/numbers.h"
 #include "solvers/work.h"
 
-bool cv_tile_describe(const cv_problem *problem, cv_tile_conv *conv) {
-    const cv_node *node = cv_problem_node(problem, problem->node_count - 1);
+bool cv_tile_describe(const cv_problem *problem, int node_number, cv_tile_conv *conv) {
+    const cv_node *node = cv_problem_node(problem, node_number);
     *conv = (cv_tile_conv){.target = problem->target, .operand = node->op.operand_dtype};
     if (!problem->target->has_matrix_units || node->op.kind != CV_OP_CONV ||
         !cv_stage_describe(problem->graph, node, &conv->stage))
@@ -145,7 +145,7 @@ convoy_status cv_tile_bind_output(const cv_tile_conv *conv, int64_t bias_channel
     const cv_stage *s = &conv->stage.sizes;
     int period = s->groups > 1 ? s->out_channels : 0;
     cv_gpu_define_type(launch, "OPERAND", conv->operand);
-    cv_stage_bind_output(&conv->stage, period, launch);
+    cv_stage_bind_output(conv->sink ? conv->sink : &conv->stage, period, launch);
     cv_stage_bind_formula(&conv->stage, false, period, launch);
     cv_packing bias = {.fill = fill_bias,
                        .bytes = s->groups * bias_channels * 4,

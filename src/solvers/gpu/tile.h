@@ -25,6 +25,7 @@ static inline int cv_tiling_exchange_bytes(const cv_tiling *t) {
 
 typedef struct cv_tile_conv {
     cv_staged_node stage;
+    const cv_staged_node *sink; // null, or the stage that takes the convolution's output and writes the launch's
     const cv_target *target;
     convoy_dtype operand;
     int operand_bytes;
@@ -35,8 +36,8 @@ typedef struct cv_tile_conv {
     double least_bytes;
 } cv_tile_conv;
 
-// Takes the problem's last node, if it is a convolution that the tile layer computes.
-bool cv_tile_describe(const cv_problem *problem, cv_tile_conv *conv);
+// Takes one of the problem's nodes, if it is a convolution that the tile layer computes.
+bool cv_tile_describe(const cv_problem *problem, int node_number, cv_tile_conv *conv);
 
 // Prepares for the window_rows of kernels/gpu/conv_input.h, and tells whether they can serve.
 bool cv_tile_view_as_matrix(cv_tile_conv *conv);

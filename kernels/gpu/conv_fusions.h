@@ -1,0 +1,117 @@
+// The window stages that conv_resident.cu can run before or after its convolution, in place of a launch of their own.
+#pragma once
+
+#include "gpu/tile.h"
+#include "gpu/window.h"
+
+#if defined(SOURCE_WINDOW) || defined(SINK_WINDOW)
+CV_DECLARE_FORMULA(fused_formula, FUSED_OPERANDS, FUSED_FORMULA, CV_AT_FUSED_OPERANDS);
+#endif
+
+#ifdef SOURCE_WINDOW
+// Computes the convolution's input in the lanes that multiply it. Its weights lie at the start of shared memory: a row
+// of PIXEL_CHANNELS floats for each tap, and one for the bias.
+struct source_stage {
+    static CV_DEVICE void load_weights(const cv_pointers &p) {
+        if (!SOURCE_WINDOW::is_weighted) return;
+        for (int i = cv_thread(); i < (SOURCE_WINDOW::taps + 1) * PIXEL_CHANNELS / 4; i += threads)
+            cv_copy_async((cv_chunk *)cv_shared() + i, (const cv_chunk *)p.at[CV_AT_FUSED_WEIGHTS] + i, 16);
+        cv_copy_commit();
+        cv_copy_wait<0>();
+        cv_sync_block();
+    }
+
+    // One chunk of each of the rows from `first` on.
+    template <int count>
+    static CV_DEVICE void compute(const cv_pointers &p, const cv_stage &s, const cv_pixel &first, int channel, int left,
+                                  input_chunk (&rows)[count]) {
+        auto pixel_at = [&](int i) {
+            return cv_pixel{first.image, first.y + i, first.x,
+                            first.exists && cv_is_inside(s, first.y + i, first.x, s.out_height, s.out_width)};
+        };
+        fused_formula<chunk_channels> formulas[count];
+#pragma unroll
+        for (int i = 0; i < count; i++) formulas[i].load(p, s, pixel_at(i), channel, left);
+        const float *weights = (const float *)cv_shared() + (first.exists ? channel : 0);
+        float values[count][1][chunk_channels];
+        SOURCE_WINDOW::slide<X_ACCESS>(
+            s, p.at[CV_AT_X], first, channel, left,
+            [&](int tap) { return *(const cv_vector<float, chunk_channels> *)(weights + tap * PIXEL_CHANNELS); },
+            values);
+#pragma unroll
+        for (int i = 0; i < count; i++) {
+            formulas[i].apply(values[i][0]);
+            rows[i] = input_chunk::of(values[i][0]);
+            rows[i].keep(pixel_at(i).exists ? left : 0);
+        }
+    }
+};
+#endif
+
+#ifdef SINK_WINDOW
+// Takes the block's part of the convolution's output, at the start of shared memory, to SINK_HEIGHT x SINK_WIDTH pixels
+// of the final one. A thread keeps the weights of SINK_COUNT channels, and computes SINK_ROWS x SINK_COLUMNS at a time.
+struct sink_stage {
+    typedef cv_access<MIDDLE, 16 / sizeof(MIDDLE), false> middle;
+    static constexpr int channels = 16 * TILES * WARPS_C, runs = channels / SINK_COUNT,
+                         height = ROWS * WARPS_P / ACROSS, width = 8 * ACROSS;
+    static constexpr int pitch = channels + 16 / sizeof(MIDDLE); // spreads a warp's stores over the banks
+    const int own_channel = (int)((unsigned)cv_thread() % runs) * SINK_COUNT,
+              channel = cv_block(1) * channels + own_channel;
+    cv_vector<float, SINK_COUNT> weights[SINK_WINDOW::taps + 1];
+
+    CV_DEVICE void load_weights(const cv_pointers &p) {
+#pragma unroll
+        for (int tap = 0; tap <= SINK_WINDOW::taps && SINK_WINDOW::is_weighted; tap++)
+            weights[tap] = ((const cv_vector<float, SINK_COUNT> *)
+                                p.at[CV_AT_FUSED_WEIGHTS])[tap * cv_blocks(1) * runs + channel / SINK_COUNT];
+    }
+
+    // The first pixel of the convolution's output that a patch of the final one needs. Padding is not computed.
+    static CV_DEVICE cv_pixel corner_for(const cv_stage &s, const cv_pixel &patch) {
+        const int y = patch.y * s.stride_y - s.pad_y, x = patch.x * s.stride_x - s.pad_x;
+        return {patch.image, y > 0 ? y : 0, x > 0 ? x : 0, true};
+    }
+
+    template <int count>
+    static CV_DEVICE void take(int y, int x, int channel, const float (&values)[count]) {
+        middle::store(cv_shared(), (y * width + x) * pitch + channel - cv_block(1) * channels, 1, count, values);
+    }
+
+    CV_DEVICE void compute(const cv_pointers &p, const cv_stage &s, const cv_pixel &patch) const {
+        constexpr int across = (SINK_WIDTH + SINK_COLUMNS - 1) / SINK_COLUMNS,
+                      items = (SINK_HEIGHT + SINK_ROWS - 1) / SINK_ROWS * across;
+        const cv_pixel corner = corner_for(s, patch);
+        cv_stage local = s; // the window as it moves over shared memory
+        local.x = {0, width * pitch, pitch, 1};
+        local.pad_y = s.pad_y + corner.y - patch.y * s.stride_y,
+        local.pad_x = s.pad_x + corner.x - patch.x * s.stride_x;
+        local.height = s.height - corner.y < height ? s.height - corner.y : height,
+        local.width = s.width - corner.x < width ? s.width - corner.x : width;
+        const int left = s.groups % channels ? s.groups - channel : SINK_COUNT;
+#pragma unroll 1
+        for (unsigned item = (unsigned)cv_thread() / runs; item < items && cv_thread() < threads / runs * runs;
+             item += threads / runs) {
+            const cv_pixel first = {0, (int)(item / across) * SINK_ROWS, (int)(item % across) * SINK_COLUMNS, true};
+            float out[SINK_ROWS][SINK_COLUMNS][SINK_COUNT];
+            SINK_WINDOW::slide<middle>(
+                local, cv_shared(), first, own_channel, SINK_COUNT, [&](int tap) { return weights[tap]; }, out);
+#pragma unroll
+            for (int o = 0; o < SINK_ROWS * SINK_COLUMNS; o++) {
+                const int y = first.y + o / SINK_COLUMNS, x = first.x + o % SINK_COLUMNS;
+                const bool is_own = (SINK_HEIGHT % SINK_ROWS == 0 || y < SINK_HEIGHT) &&
+                                    (SINK_WIDTH % SINK_COLUMNS == 0 || x < SINK_WIDTH);
+                const cv_pixel pixel = {patch.image, patch.y + y, patch.x + x,
+                                        is_own && (s.out_height % SINK_HEIGHT == 0 || patch.y + y < s.out_height) &&
+                                            (s.out_width % SINK_WIDTH == 0 || patch.x + x < s.out_width)};
+                fused_formula<SINK_COUNT> formula;
+                formula.load(p, s, pixel, channel, left);
+                formula.apply(out[o / SINK_COLUMNS][o % SINK_COLUMNS]);
+                if (pixel.exists)
+                    Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel, channel), s.y.channel, left,
+                                    out[o / SINK_COLUMNS][o % SINK_COLUMNS]);
+            }
+        }
+    }
+};
+#endif
