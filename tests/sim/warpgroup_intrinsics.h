@@ -38,6 +38,8 @@ inline void sim_require_created(const cv_barrier *barrier) {
 
 inline void cv_barrier_create(cv_barrier *barrier, int arrivals) { *barrier = {(short)arrivals, (short)arrivals, 0}; }
 
+inline void cv_barriers_publish() {}
+
 inline void cv_barrier_arrive(cv_barrier *barrier) {
     sim_require_created(barrier);
     if (--barrier->missing) return;
