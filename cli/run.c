@@ -54,10 +54,11 @@ static bool print_result(const session *run, const label_list *labels) {
     return true;
 }
 
-static bool run_once(const session *run) {
+static bool run_once(session *run) {
     convoy_context *context;
     TRY(succeeds(convoy_context_create(run->plan, &context)));
-    bool done = succeeds(convoy_context_run(context, run->input_data, run->output_data));
+    bool done =
+        succeeds(convoy_context_run(context, run->input_data, run->output_data)) && session_fit_outputs(run, context);
     convoy_context_destroy(context);
     return done;
 }

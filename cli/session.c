@@ -49,6 +49,17 @@ bool session_create_outputs(session *self) {
     return true;
 }
 
+bool session_fit_outputs(session *self, convoy_context *context) {
+    self->signature.outputs = self->fitted = allocate(self->signature.output_count, sizeof *self->fitted);
+    for (int i = 0; i < self->signature.output_count; i++) {
+        const convoy_tensor_info *info = &self->fitted[i];
+        TRY(succeeds(convoy_context_output(context, i, &self->fitted[i])));
+        self->outputs[i] = (host_tensor){info->dtype, info->shape, info->bytes / convoy_dtype_size(info->dtype),
+                                         info->bytes, self->outputs[i].data};
+    }
+    return true;
+}
+
 bool session_write_outputs(const session *self) {
     for (int i = 0; self->given.output_folder && i < self->signature.output_count; i++) {
         char path[PATH_MAX + 32]; // the folder exists, and so is no longer than PATH_MAX
@@ -69,6 +80,7 @@ void session_close(session *self) {
     free(self->input_data);
     free(self->output_data);
     free(self->shapes);
+    free(self->fitted);
     convoy_plan_destroy(self->plan);
     convoy_model_destroy(self->model);
     settings_release(&self->given);

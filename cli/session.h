@@ -11,6 +11,7 @@ typedef struct session {
     convoy_plan *plan;
     convoy_signature signature; // the model's, and then the plan's
     double build_seconds;       // spent loading and planning
+    convoy_tensor_info *fitted; // the outputs, as the signature gives them after a run
     host_tensor *inputs, *outputs;
     const void **input_data; // of those tensors, as the library takes it
     void **output_data;
@@ -22,6 +23,8 @@ bool session_load_inputs(session *self, bool invent_missing);
 // Also says which device was chosen, if the choice was left open.
 bool session_plan(session *self);
 bool session_create_outputs(session *self);
+// Cuts the outputs down to what the last run left in them, for those whose size depends on the data.
+bool session_fit_outputs(session *self, convoy_context *context);
 // Writes the outputs if --output asks for it.
 bool session_write_outputs(const session *self);
 void session_close(session *self);

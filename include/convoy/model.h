@@ -149,4 +149,9 @@ CONVOY_API convoy_status convoy_context_run(convoy_context *context, const void 
 CONVOY_API convoy_status convoy_context_enqueue(convoy_context *context, const void *const *inputs,
                                                 void *const *outputs, convoy_stream stream);
 
+// Describes an output of the last run, which must have finished. It differs from the plan's description only where a
+// size depends on the data, as after NonMaxSuppression: the plan gives the most that the output can hold, and a run
+// leaves the result dense at the start of that memory, with zeros after it.
+CONVOY_API convoy_status convoy_context_output(convoy_context *context, int output, convoy_tensor_info *info);
+
 #endif

@@ -45,6 +45,9 @@ typedef struct cv_graph {
     CV_LIST(cv_node) nodes; // every node comes after those that it reads from
     CV_LIST(int) inputs, outputs;
     CV_LIST(cv_storage) storages;
+    // Null, or for each of the model's outputs the axis whose size depends on the data, or CV_NONE. The graph then has
+    // one more output, which holds these sizes as int64.
+    const int *counted_axes;
     bool allows_tf32;            // float32 matrix operands may be rounded to tf32
     CV_LIST(void *) allocations; // from cv_graph_allocate
     double folding_cost;         // spent so far, against CV_MAX_FOLDING_COST

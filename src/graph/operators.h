@@ -23,6 +23,11 @@ typedef enum cv_op_kind {
     CV_OP_GRID_SAMPLE, // as in ONNX
     CV_OP_ROI_ALIGN,   // as in ONNX
     CV_OP_TOP_K,       // x; gives values and int64 indices, sorted, with ties going to the lower index
+    // boxes [N, B, 4] and scores [N, C, B]; gives int64 [N, C, limit]: the boxes that ONNX's NonMaxSuppression keeps,
+    // then -1
+    CV_OP_SUPPRESS,
+    CV_OP_COMPACT, // bool flags [L]; gives int64 [L]: the positions of the true ones, then zeros; and their int64
+                   // number
     // The rest only rearrange, and the layout pass turns them into strides and offsets.
     CV_OP_RESHAPE,
     CV_OP_TRANSPOSE,
@@ -117,6 +122,11 @@ typedef struct cv_op {
             int64_t k;
             bool largest;
         } top_k;
+        struct {
+            int64_t limit;
+            float overlap, threshold; // as in kernels/suppress.h
+            bool centred;
+        } suppress;
         convoy_shape shape; // reshape and expand
         struct {
             int order[CONVOY_MAX_RANK]; // output axis i is input axis order[i]

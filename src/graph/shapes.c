@@ -358,6 +358,31 @@ static convoy_status top_k_rule(const cv_graph *graph, const cv_node *node, cv_t
     return CONVOY_OK;
 }
 
+static convoy_status suppress_rule(const cv_graph *graph, const cv_node *node, cv_tensor *out) {
+    const cv_tensor *boxes = input(graph, node, 0), *scores = input(graph, node, 1);
+    CV_TRY(require_float(boxes));
+    CV_TRY(require_float(scores));
+    REQUIRE(boxes->rank == 3 && scores->rank == 3 && boxes->dims[2] == 4 && scores->dims[0] == boxes->dims[0] &&
+                scores->dims[2] == boxes->dims[1],
+            "the boxes %s and the scores %s must be [images, boxes, 4] and [images, classes, boxes]",
+            CV_SHAPE_TEXT(boxes), CV_SHAPE_TEXT(scores));
+    REQUIRE(cv_tensor_elements(scores) <= INT_MAX, "the scores %s are over the limit of %d", CV_SHAPE_TEXT(scores),
+            INT_MAX);
+    *out = *scores;
+    out->dtype = CONVOY_INT64;
+    out->dims[2] = node->op.suppress.limit;
+    return CONVOY_OK;
+}
+
+static convoy_status compact_rule(const cv_graph *graph, const cv_node *node, cv_tensor *out) {
+    (void)graph;
+    REQUIRE(out->dtype == CONVOY_BOOL && out->rank == 1 && node->output_count == 2,
+            "compaction takes a row of flags, and has two outputs");
+    out[0].dtype = out[1].dtype = CONVOY_INT64;
+    out[1].rank = 0;
+    return CONVOY_OK;
+}
+
 static convoy_status reshape_rule(const cv_graph *graph, const cv_node *node, cv_tensor *out) {
     const cv_tensor *x = input(graph, node, 0);
     CV_TRY(cv_shape_check(node->op.shape.rank, node->op.shape.dims));
@@ -431,6 +456,8 @@ static const struct {
     [CV_OP_GRID_SAMPLE] = {"grid_sample", grid_sample_rule, 2, 2, 1, 0},
     [CV_OP_ROI_ALIGN] = {"roi_align", roi_align_rule, 3, 3, 1, 0},
     [CV_OP_TOP_K] = {"top_k", top_k_rule, 1, 1, 2, 0},
+    [CV_OP_SUPPRESS] = {"suppress", suppress_rule, 2, 2, 1, 0},
+    [CV_OP_COMPACT] = {"compact", compact_rule, 1, 1, 2, 0},
     [CV_OP_RESHAPE] = {"reshape", reshape_rule, 1, 1, 1, 0},
     [CV_OP_TRANSPOSE] = {"transpose", transpose_rule, 1, 1, 1, 0},
     [CV_OP_SLICE] = {"slice", slice_rule, 1, 1, 1, 0},

@@ -12,6 +12,7 @@ struct convoy_context {
     cv_tensors tensors; // for runs from host memory
     void *pinned;       // on a GPU: the host's copy of them
     void **bound;       // on the CPU: the caller's memory for each, or ours where that is not aligned
+    void **outputs;     // the caller's and then the counts, for a plan that has any
 };
 
 static convoy_status set_up(convoy_context *context) {
@@ -20,6 +21,10 @@ static convoy_status set_up(convoy_context *context) {
     CV_TRY(cv_executor_create_sharing(context->plan->program, &context->executor));
     if (!model->options.no_graph) CV_TRY(cv_executor_prepare_replay(context->executor));
     CV_TRY(cv_tensors_allocate(&context->tensors, &context->plan->graph, context->executor->streams[0]));
+    if (context->plan->graph.counted_axes) {
+        context->outputs = (void **)calloc((size_t)tensors->count, sizeof(void *));
+        if (!context->outputs) return CV_OUT_OF_MEMORY();
+    }
     if (model->target.is_gpu)
         return cv_pinned_allocate(model->device, tensors->offsets[tensors->count], &context->pinned);
     context->bound = (void **)calloc((size_t)tensors->count + 1, sizeof(void *));
@@ -47,6 +52,7 @@ void convoy_context_destroy(convoy_context *context) {
     cv_executor_destroy(context->executor);
     if (context->pinned) cv_pinned_free(context->plan->model->device, context->pinned);
     free((void *)context->bound);
+    free((void *)context->outputs);
     free(context);
 }
 
@@ -76,6 +82,12 @@ static convoy_status check_run(const convoy_context *context, const void *const 
 
 static convoy_status enqueue(convoy_context *context, const void *const *inputs, void *const *outputs,
                              convoy_stream stream) {
+    if (context->outputs) {
+        int visible = convoy_plan_signature(context->plan).output_count;
+        memcpy((void *)context->outputs, (const void *)outputs, (size_t)visible * sizeof(void *));
+        context->outputs[visible] = cv_tensors_outputs(&context->tensors)[visible];
+        outputs = context->outputs;
+    }
     return context->plan->model->options.no_graph
                ? cv_executor_enqueue_steps(context->executor, inputs, outputs, stream)
                : cv_executor_enqueue(context->executor, inputs, outputs, stream);
@@ -124,16 +136,38 @@ convoy_status convoy_context_run(convoy_context *context, const void *const *inp
     CV_REQUIRE(context);
     CV_TRY(check_run(context, inputs, outputs, 1));
     const cv_tensors *tensors = &context->tensors;
-    int first_output = tensors->input_count;
+    int first_output = tensors->input_count, end = first_output + convoy_plan_signature(context->plan).output_count;
     for (int i = 0; i < first_output; i++) copy_unless_same(stage(context, i, inputs[i]), inputs[i], tensors->sizes[i]);
-    for (int i = first_output; i < tensors->count; i++) stage(context, i, outputs[i - first_output]);
+    for (int i = first_output; i < end; i++) stage(context, i, outputs[i - first_output]);
     convoy_status status = enqueue_from_host(context);
     // Even after a failure, what was queued may still use the caller's memory.
     CV_TRY(convoy_stream_synchronize(context->executor->streams[0]));
     CV_TRY(status);
-    for (int i = first_output; i < tensors->count; i++) {
+    for (int i = first_output; i < end; i++) {
         void *theirs = outputs[i - first_output];
         copy_unless_same(theirs, stage(context, i, theirs), tensors->sizes[i]);
     }
+    return CONVOY_OK;
+}
+
+convoy_status convoy_context_output(convoy_context *context, int output, convoy_tensor_info *info) {
+    CV_REQUIRE(context);
+    CV_REQUIRE(info);
+    convoy_signature signature = convoy_plan_signature(context->plan);
+    if (output < 0 || output >= signature.output_count)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "there is no output %d; the model has %d", output,
+                       signature.output_count);
+    *info = signature.outputs[output];
+    const int *axes = context->plan->graph.counted_axes;
+    if (!axes || axes[output] == CV_NONE) return CONVOY_OK;
+    const int64_t *counts = context->outputs[signature.output_count];
+    if (!counts)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "the size of output \"%s\" is known only after a run",
+                       info->name);
+    int64_t *size = &info->shape.dims[axes[output]];
+    size_t bytes_each = info->bytes / (size_t)*size;
+    CV_TRY(convoy_memory_copy(context->executor->streams[0], size, counts + output, sizeof *size));
+    CV_TRY(convoy_stream_synchronize(context->executor->streams[0]));
+    info->bytes = bytes_each * (size_t)*size;
     return CONVOY_OK;
 }

@@ -127,7 +127,8 @@ void convoy_plan_destroy(convoy_plan *plan) {
 
 convoy_signature convoy_plan_signature(const convoy_plan *plan) {
     int inputs = plan->graph.inputs.count;
-    return (convoy_signature){inputs, plan->graph.outputs.count, plan->tensors, plan->tensors + inputs};
+    return (convoy_signature){inputs, convoy_model_signature(plan->model).output_count, plan->tensors,
+                              plan->tensors + inputs};
 }
 
 convoy_plan_info convoy_plan_describe(const convoy_plan *plan) {

@@ -195,13 +195,16 @@ static convoy_status fit_outputs(const convoy_plan *plan, convoy_output *outputs
     return CONVOY_OK;
 }
 
-static convoy_status run(convoy_model *model, entry *used, const void *const *inputs, void *const *outputs) {
+static convoy_status run(convoy_model *model, entry *used, const void *const *inputs, void *const *addresses,
+                         convoy_output *outputs) {
     cache *plans = model->cache;
     pthread_mutex_lock(&plans->lock);
     convoy_context *context = used->idle.count ? used->idle.items[--used->idle.count] : NULL;
     pthread_mutex_unlock(&plans->lock);
     if (!context) CV_TRY(convoy_context_create(used->plan, &context));
-    convoy_status status = convoy_context_run(context, inputs, outputs);
+    convoy_status status = convoy_context_run(context, inputs, addresses);
+    for (int i = 0; i < convoy_model_signature(model).output_count && status == CONVOY_OK; i++)
+        status = convoy_context_output(context, i, &outputs[i].info);
     pthread_mutex_lock(&plans->lock);
     bool is_kept = CV_APPEND(&used->idle, context) == CONVOY_OK;
     count_run(model, used);
@@ -219,7 +222,7 @@ convoy_status convoy_model_run(convoy_model *model, const convoy_shape *shapes, 
     entry *used = find(model->cache, key_of(model, shapes));
     convoy_status status = used ? CONVOY_OK : add(model, shapes, GENERAL, &used);
     if (status == CONVOY_OK) status = fit_outputs(used->plan, outputs, addresses);
-    if (status == CONVOY_OK) status = run(model, used, inputs, addresses);
+    if (status == CONVOY_OK) status = run(model, used, inputs, addresses, outputs);
     release(model->cache, used);
     free((void *)addresses);
     return status;

@@ -36,11 +36,12 @@ static double tolerance_of(convoy_precision precision, const cv_graph *reference
 }
 
 static convoy_status allocate_outputs(verifier *v, void ***outputs) {
-    convoy_signature signature = convoy_plan_signature(v->plan);
-    *outputs = (void **)cv_graph_allocate(&v->reference, ((size_t)signature.output_count + 1) * sizeof(void *));
+    const cv_graph *graph = &v->reference;
+    *outputs = (void **)cv_graph_allocate(&v->reference, ((size_t)graph->outputs.count + 1) * sizeof(void *));
     if (!*outputs) return CONVOY_ERROR_OUT_OF_MEMORY;
-    for (int i = 0; i < signature.output_count; i++) {
-        (*outputs)[i] = cv_graph_allocate(&v->reference, signature.outputs[i].bytes + 1);
+    for (int i = 0; i < graph->outputs.count; i++) {
+        (*outputs)[i] = cv_graph_allocate(
+            &v->reference, (size_t)cv_tensor_bytes(&graph->values.items[graph->outputs.items[i]].tensor));
         if (!(*outputs)[i]) return CONVOY_ERROR_OUT_OF_MEMORY;
     }
     return CONVOY_OK;
@@ -55,7 +56,7 @@ static convoy_status run_plan(const verifier *v) {
 }
 
 static convoy_status compare_outputs(const verifier *v) {
-    for (int i = 0; i < v->reference.outputs.count; i++) {
+    for (int i = 0; i < convoy_plan_signature(v->plan).output_count; i++) {
         cv_tensor tensor = v->reference.values.items[v->reference.outputs.items[i]].tensor;
         double error;
         CV_TRY(cv_relative_error(&(cv_array){tensor, v->results[i]}, &(cv_array){tensor, v->expected[i]}, &error));

@@ -4,8 +4,9 @@
 #include <string.h>
 
 int cv_onnx_input(const cv_translation *t, int i) {
-    bool present = i >= 0 && i < t->node->input_count && t->node->inputs[i] != CV_NONE;
-    return present ? t->values[t->node->inputs[i]] : CV_NONE;
+    if (i < 0 || i >= t->node->input_count || t->node->inputs[i] == CV_NONE) return CV_NONE;
+    int sketch = t->varying[t->node->inputs[i]].sketch;
+    return i < t->sketched_inputs && sketch != CV_NONE ? sketch : t->values[t->node->inputs[i]];
 }
 
 cv_tensor cv_onnx_input_tensor(const cv_translation *t, int i) {

@@ -1,5 +1,5 @@
 // Makes the graph for one set of input shapes.
-#include "onnx/translation.h"
+#include "onnx/counts.h"
 
 #include <stdlib.h>
 
@@ -39,6 +39,7 @@ static convoy_status add_initializers(const cv_translation *t) {
         const cv_onnx_value *value = &t->onnx->values.items[i];
         const cv_onnx_tensor *initializer = &value->initializer;
         t->values[i] = CV_NONE;
+        t->varying[i] = (cv_varying){.count = CV_NONE, .sketch = CV_NONE};
         if (value->readers == 0 || !(initializer->dense || initializer->sparse)) continue;
         CV_TRY(cv_graph_add_constant(t->builder->graph, &initializer->array.tensor, initializer->array.data,
                                      &t->values[i]));
@@ -51,7 +52,7 @@ static convoy_status translate_node(cv_translation *t) {
     const cv_onnx_node *node = t->node;
     t->builder->name = node->name;
     t->builder->source_op = node->op->name;
-    cv_onnx_set_output(t, 0, node->op->translate(t));
+    cv_onnx_set_output(t, 0, cv_counts_translate(t));
     CV_TRY(t->builder->status);
     for (int i = 0; i < node->output_count; i++) {
         if (!cv_onnx_wants(t, i)) continue;
@@ -63,7 +64,7 @@ static convoy_status translate_node(cv_translation *t) {
     return CONVOY_OK;
 }
 
-static convoy_status add_outputs(const cv_translation *t) {
+static convoy_status add_outputs(cv_translation *t) {
     const cv_onnx_ports *outputs = &t->onnx->outputs;
     for (int i = 0; i < outputs->count; i++) {
         const convoy_tensor_info *info = &outputs->infos[i];
@@ -72,8 +73,11 @@ static convoy_status add_outputs(const cv_translation *t) {
         if (dtype != info->dtype)
             return CV_INVALID("output \"%.200s\" is declared as %s but computed as %s", info->name,
                               convoy_dtype_name(info->dtype), convoy_dtype_name(dtype));
-        cv_build_output(t->builder, value);
+        t->builder->name = info->name;
+        t->builder->source_op = NULL;
+        cv_build_output(t->builder, cv_counts_pack(t, outputs->values[i]));
     }
+    cv_counts_add_output(t);
     return t->builder->status;
 }
 
@@ -91,7 +95,10 @@ static convoy_status translate_model(cv_translation *t, const convoy_shape *shap
 convoy_status cv_onnx_translate(const cv_onnx *onnx, const convoy_shape *shapes, cv_graph *graph) {
     cv_builder builder = {.graph = graph};
     cv_translation t = {.builder = &builder, .onnx = onnx, .values = calloc((size_t)onnx->values.count, sizeof(int))};
-    convoy_status status = t.values ? translate_model(&t, shapes) : CV_OUT_OF_MEMORY();
+    t.varying = calloc((size_t)onnx->values.count, sizeof *t.varying);
+    convoy_status status = t.values && t.varying ? translate_model(&t, shapes) : CV_OUT_OF_MEMORY();
     free(t.values);
+    free(t.varying);
+    free(t.counts.items);
     return status;
 }

@@ -9,11 +9,25 @@
 
 #include <inttypes.h>
 
+// How much of an axis is real, when that depends on the data; see counts.h.
+typedef struct cv_count {
+    int value; // an int64 scalar
+    int64_t bound;
+} cv_count;
+
+typedef struct cv_varying {
+    int count, axis; // the count's place in the list, or CV_NONE for a value of fixed size
+    int sketch;      // for a value that holds sizes, counts among them: what is known of it before the run, or CV_NONE
+} cv_varying;
+
 struct cv_translation {
     cv_builder *builder;
     const cv_onnx *onnx;
     const cv_onnx_node *node;
-    int *values; // the graph's value for each of the model's
+    int *values;         // the graph's value for each of the model's
+    cv_varying *varying; // likewise for each of the model's values
+    CV_LIST(cv_count) counts;
+    int sketched_inputs; // so many of the first inputs are read as their sketches
 };
 
 // Leaves the translator, or a helper that gives a value, unless the condition holds and nothing has failed so far.
@@ -60,6 +74,9 @@ typedef struct cv_axes {
 cv_axes cv_onnx_axes(cv_translation *t, const cv_numbers *list, int rank);
 // The numbers as a shape, whose sizes are not yet checked.
 convoy_shape cv_onnx_shape(cv_translation *t, const cv_numbers *list);
+
+unsigned cv_onnx_reduced_axes(cv_translation *t);            // of a Reduce operator
+int cv_onnx_shape_of(cv_translation *t, const cv_tensor *x); // what the Shape operator gives for x
 
 // Appends a size. Going past the limit on rank fails.
 void cv_onnx_append(cv_translation *t, convoy_shape *shape, int64_t size);

@@ -10,6 +10,7 @@
 #define CPU_SOLVERS(X) \
     X(cpu_direct) X(cpu_winograd) X(cpu_pointwise) X(cpu_statistics) X(cpu_gather) X(cpu_resample) \
     X(cpu_reference) \
+    X(cpu_selection) \
     /* cpu */
 
 #define GPU_SOLVERS(X) \
@@ -19,6 +20,7 @@
     X(gpu_taps) \
     X(gpu_top_k) \
     X(gpu_matrix) \
+    X(gpu_selection) \
     /* gpu */
 
 #define GPU_MATRIX_SOLVERS(X) \

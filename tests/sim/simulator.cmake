@@ -54,6 +54,7 @@ endfunction()
 
 add_simulator_test(test_device "" SIM_GPUS=2)
 add_simulator_test(test_operators "")
+add_simulator_test(test_selection "")
 add_simulator_test(test_tensor_convs "")
 add_simulator_test(test_model "")
 add_simulator_test(test_model_shapes "" SIM_PROCESSORS=2)

@@ -45,11 +45,15 @@ static int64_t clamp_to_rank(int64_t axis, int rank) {
     return cv_smaller(cv_larger(axis < 0 ? axis + rank : axis, 0), rank);
 }
 
+int cv_onnx_shape_of(cv_translation *t, const cv_tensor *x) {
+    int64_t start = clamp_to_rank(cv_onnx_integer(t, "start", 0), x->rank),
+            end = clamp_to_rank(cv_onnx_integer(t, "end", x->rank), x->rank);
+    return cv_build_constant(t->builder, CONVOY_INT64, CV_DIMS(cv_larger(end - start, 0)), x->dims + start);
+}
+
 int cv_translate_shape(cv_translation *t) {
     cv_tensor x = cv_onnx_input_tensor(t, 0);
-    int64_t start = clamp_to_rank(cv_onnx_integer(t, "start", 0), x.rank),
-            end = clamp_to_rank(cv_onnx_integer(t, "end", x.rank), x.rank);
-    return cv_build_constant(t->builder, CONVOY_INT64, CV_DIMS(cv_larger(end - start, 0)), x.dims + start);
+    return cv_onnx_shape_of(t, &x);
 }
 
 int cv_translate_size(cv_translation *t) {

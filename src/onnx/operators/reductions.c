@@ -1,7 +1,7 @@
 // Operators that combine the elements along axes.
 #include "onnx/operators/translators.h"
 
-static unsigned reduced_axes(cv_translation *t) {
+unsigned cv_onnx_reduced_axes(cv_translation *t) {
     int rank = cv_onnx_input_tensor(t, 0).rank;
     cv_numbers list = cv_onnx_numbers(t, "axes", 1);
     if (list.count == 0) return cv_onnx_integer(t, "noop_with_empty_axes", 0) ? 0 : cv_axes_from(0, rank);
@@ -16,7 +16,7 @@ static int keep_or_drop(cv_translation *t, int y, unsigned axes) {
 }
 
 int cv_translate_reduce(cv_translation *t) {
-    unsigned axes = reduced_axes(t);
+    unsigned axes = cv_onnx_reduced_axes(t);
     int x = cv_onnx_input(t, 0);
     return axes ? keep_or_drop(t, cv_build_reduce(t->builder, x, t->node->op->variant, axes), axes) : x;
 }
@@ -29,7 +29,7 @@ int cv_onnx_squares(cv_translation *t, int x) {
 }
 
 int cv_translate_reduce_l2(cv_translation *t) {
-    unsigned axes = reduced_axes(t);
+    unsigned axes = cv_onnx_reduced_axes(t);
     if (!axes) return cv_build_unary(t->builder, CV_TERM_ABS, cv_onnx_input(t, 0));
     int sum = cv_build_reduce(t->builder, cv_onnx_squares(t, cv_onnx_input(t, 0)), CV_SUM, axes);
     int root = cv_build_unary(t->builder, CV_TERM_SQRT, sum);

@@ -39,6 +39,9 @@ int cv_onnx_squares(cv_translation *t, int x);
 // resize.c
 cv_translator cv_translate_resize, cv_translate_grid_sample, cv_translate_roi_align;
 
+// selection.c
+cv_translator cv_translate_non_zero, cv_translate_suppression;
+
 // tables.c
 cv_translator cv_translate_tile, cv_translate_pad;
 

@@ -1,0 +1,30 @@
+// Tensors whose size along one axis depends on the data.
+//
+// The graph holds such a tensor at the largest size that it can have, beside a count of how much of that axis is real.
+// Operators work on all of it, and a rule for each one says why the rest cannot reach the real part, or else refuses
+// the node. So a plan never waits for a size, and passes and kernels know nothing of counts.
+#pragma once
+
+#include "onnx/translation.h"
+
+// The operators that may read such a tensor, for the manual.
+typedef struct cv_count_rule {
+    cv_translator *translate; // wraps the operator's own translator
+    const char *operators, *condition;
+} cv_count_rule;
+
+extern const cv_count_rule cv_count_rules[];
+extern const int cv_count_rule_count;
+
+// Translates any node, and carries counts through it.
+int cv_counts_translate(cv_translation *t);
+
+// Declares that the node's first output has `value`, an int64 scalar of at most `bound`, real entries along an axis.
+void cv_counts_start(cv_translation *t, int axis, int value, int64_t bound);
+// An input, with `fill` in place of all that is not real.
+int cv_counts_masked(cv_translation *t, int input, double fill);
+
+// The graph's value for one of the model's outputs: its real elements, dense, and then zeros.
+int cv_counts_pack(cv_translation *t, int model_value);
+// Adds the output that holds the counts, if the model's outputs have any.
+void cv_counts_add_output(cv_translation *t);
