@@ -67,6 +67,35 @@ CONVOY_API int convoy_stream_print(convoy_stream stream, char *text, size_t size
 CONVOY_API uint64_t convoy_stream_pack(convoy_stream stream);
 CONVOY_API convoy_status convoy_stream_unpack(uint64_t packed, convoy_stream *stream);
 
+// The calling thread's current device, which starts as CONVOY_DEVICE_AUTO. Making a GPU current makes its primary
+// context current too, for the caller's own CUDA calls. No other call of Convoy's leaves the context changed.
+CONVOY_API convoy_device convoy_device_current(void);
+CONVOY_API convoy_status convoy_device_set_current(convoy_device device);
+
+// A guard changes what is current on one thread, and later puts it back. It starts as all zeros, which guards nothing
+// and can be restored like any other, so a guard that is only sometimes set needs no other form. Do not write to it.
+typedef struct convoy_device_guard {
+    bool is_set;
+    convoy_device original, current;
+    bool changed_context;
+    void *original_context;
+} convoy_device_guard;
+
+// Setting a guard again keeps its original. A failure changes nothing.
+CONVOY_API convoy_status convoy_device_guard_set(convoy_device_guard *guard, convoy_device device);
+// Leaves the guard all zeros.
+CONVOY_API void convoy_device_guard_restore(convoy_device_guard *guard);
+
+// Makes a stream and its device current.
+typedef struct convoy_stream_guard {
+    convoy_device_guard device;
+    convoy_stream original, current; // both on `device.current`
+} convoy_stream_guard;
+
+// Setting it to a stream of another device first gives the earlier device its original stream back.
+CONVOY_API convoy_status convoy_stream_guard_set(convoy_stream_guard *guard, convoy_stream stream);
+CONVOY_API void convoy_stream_guard_restore(convoy_stream_guard *guard);
+
 // A point in a stream's work. One that was never recorded counts as having happened.
 typedef struct convoy_event convoy_event;
 
@@ -112,5 +141,29 @@ typedef struct convoy_allocator {
 
 // Takes all of a device's memory from `allocator`, or with null from Convoy's own. It fails while any is in use.
 CONVOY_API convoy_status convoy_memory_set_allocator(convoy_device device, const convoy_allocator *allocator);
+
+// Each device has this many workspace states: a stream and a scratch buffer that many layers and threads can share.
+enum { CONVOY_WORKSPACE_STATES = 4 };
+
+typedef struct convoy_workspace convoy_workspace; // valid only inside a callback
+typedef convoy_status convoy_workspace_callback(void *user, convoy_workspace *workspace);
+
+// Calls `callback` with one state, which no other thread has meanwhile, and with that state's stream current. What the
+// callback queues there follows the work on `stream`, and later work on `stream` follows it, even if the callback
+// fails. The host does not wait. While `stream` is captured into a graph, the callback gets `stream` itself and the
+// buffer cannot grow. The graph then uses that buffer, unordered with the state's other users, until the state is
+// reset.
+CONVOY_API convoy_status convoy_workspace_run(convoy_stream stream, int state, convoy_workspace_callback *callback,
+                                              void *user);
+// Calls `callback` on `stream` itself, with no lock or event, and with a buffer that lasts for this call's work.
+CONVOY_API convoy_status convoy_workspace_run_inline(convoy_stream stream, convoy_workspace_callback *callback,
+                                                     void *user);
+// Frees a state's buffer. Queued work may still be using it.
+CONVOY_API convoy_status convoy_workspace_reset(convoy_device device, int state);
+
+CONVOY_API convoy_stream convoy_workspace_stream(const convoy_workspace *workspace);
+CONVOY_API size_t convoy_workspace_bytes(const convoy_workspace *workspace);
+// Gives the buffer, grown to at least `bytes`. Growing moves it and loses its content; queued work keeps the old one.
+CONVOY_API convoy_status convoy_workspace_buffer(convoy_workspace *workspace, size_t bytes, void **memory);
 
 #endif

@@ -118,11 +118,9 @@ static void trim(const char *folder, int64_t limit) {
 
 // A process's first write trims too, or many short processes would never do so.
 static void trim_if_due(const char *folder, int64_t written) {
-    static _Atomic int64_t allowance;
-    if (atomic_fetch_sub(&allowance, written) > written) return;
-    int64_t limit = limit_bytes();
-    allowance = limit / TRIMS_PER_LIMIT;
-    trim(folder, limit - limit / TRIMS_PER_LIMIT);
+    static _Atomic int64_t total;
+    int64_t before = atomic_fetch_add(&total, written), limit = limit_bytes(), step = limit / TRIMS_PER_LIMIT + 1;
+    if (before == 0 || before / step != (before + written) / step) trim(folder, limit - step);
 }
 
 static void make_folders(char *folder) {

@@ -53,6 +53,22 @@ typedef struct cv_memory_cache {
     int64_t plugged_blocks;
 } cv_memory_cache;
 
+struct convoy_workspace {
+    convoy_stream stream;
+    void *buffer;
+    size_t bytes;
+    bool capturing;                // the stream is the caller's, and is being captured
+    bool in_graph;                 // a graph may use the buffer
+    CV_LIST(void *) graph_buffers; // outgrown ones that a graph may use
+};
+
+typedef struct cv_workspace_state {
+    pthread_mutex_t lock;
+    convoy_stream stream; // with the event, made on first use
+    convoy_event *fence;
+    convoy_workspace workspace;
+} cv_workspace_state;
+
 struct cv_device {
     // The back end sets these when it opens the device.
     const cv_backend *backend;
@@ -63,12 +79,17 @@ struct cv_device {
     int64_t memory_bytes;
     int lowest_priority, highest_priority;
 
+    cv_workspace_state states[CONVOY_WORKSPACE_STATES];
+
     int slot;                // below CV_MAX_DEVICES
     pthread_mutex_t lock;    // guards what follows
     cv_stream_pool pools[2]; // low and high priority
     CV_LIST(void *) released_streams;
     cv_memory_cache memory;
 };
+
+// Also for a forked child, where the thread that held a state is gone.
+void cv_workspace_make_locks(cv_device *device);
 
 // "cpu" or "cuda:0", as a value that can be passed straight to a format.
 typedef struct cv_device_label {

@@ -75,6 +75,7 @@ static void before_fork(void) {
 
 static void after_fork(bool in_child) {
     cv_queues_after_fork(in_child);
+    if (devices[0] && in_child) cv_workspace_make_locks(devices[0]);
     if (devices[0]) pthread_mutex_unlock(&devices[0]->lock);
     pthread_mutex_unlock(&opening);
 }
@@ -89,6 +90,7 @@ static convoy_status open_once(int slot) {
     CV_TRY(slot ? cv_gpu_open(slot - 1, &device) : cv_cpu_open(&device));
     device->slot = slot;
     pthread_mutex_init(&device->lock, NULL);
+    cv_workspace_make_locks(device);
     devices[slot] = device;
     return CONVOY_OK;
 }

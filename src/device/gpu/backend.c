@@ -4,6 +4,15 @@
 
 #define CALL(doing, call) CV_DRIVER_CALL(cv_gpu_of(device)->context, doing, call)
 
+convoy_status cv_gpu_swap_context(cv_device *device, void **before) {
+    CV_TRY(cv_driver_status(cv_driver.context_get(before), "find the current context"));
+    return cv_driver_status(cv_driver.context_set(cv_gpu_of(device)->context), "make its context current");
+}
+
+void cv_gpu_restore_context(void *context) {
+    if (cv_driver_check_process() == CONVOY_OK) cv_driver.context_set(context);
+}
+
 static cv_gpu_result as_query(cv_gpu_result result, bool *ready) {
     *ready = result == CV_GPU_SUCCESS;
     return result == CV_GPU_NOT_READY ? CV_GPU_SUCCESS : result;

@@ -7,6 +7,10 @@
 convoy_status cv_gpu_count(int *count);
 convoy_status cv_gpu_open(int index, cv_device **device);
 
+// Makes a GPU's context the thread's current one, and gives the one from before, which may be null.
+convoy_status cv_gpu_swap_context(cv_device *device, void **before);
+void cv_gpu_restore_context(void *context);
+
 // The rest is shared by the files of this folder.
 
 struct cv_kernel {

@@ -74,7 +74,7 @@ static int unlocked(int value) {
     return value;
 }
 
-int sim_control_fail(const char *symbol, int skipped, cv_gpu_result result) {
+int sim_control_inject(const char *symbol, int skipped, cv_gpu_result result) {
     pthread_mutex_lock(&sim_lock);
     failure.symbol = symbol, failure.skipped = skipped, failure.result = result;
     return unlocked(CV_GPU_SUCCESS);

@@ -1,0 +1,125 @@
+// Workspace states. A buffer is allocated on the stream that uses it, so it can be freed while work is still queued.
+#include "device/backend.h"
+
+#include <stdlib.h>
+
+void cv_workspace_make_locks(cv_device *device) {
+    pthread_mutexattr_t checked;
+    pthread_mutexattr_init(&checked);
+    pthread_mutexattr_settype(&checked, PTHREAD_MUTEX_ERRORCHECK);
+    for (int i = 0; i < CONVOY_WORKSPACE_STATES; i++) pthread_mutex_init(&device->states[i].lock, &checked);
+    pthread_mutexattr_destroy(&checked);
+}
+
+convoy_stream convoy_workspace_stream(const convoy_workspace *workspace) { return workspace->stream; }
+size_t convoy_workspace_bytes(const convoy_workspace *workspace) { return workspace->bytes; }
+
+static convoy_status grow(convoy_workspace *workspace, size_t bytes) {
+    if (workspace->capturing)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT,
+                       "a workspace cannot grow from %zu to %zu bytes during a capture: use a state, and run the same "
+                       "work once before capturing it",
+                       workspace->bytes, bytes);
+    if (workspace->in_graph)
+        CV_TRY(CV_APPEND(&workspace->graph_buffers, workspace->buffer));
+    else
+        convoy_memory_free(workspace->stream.device, workspace->buffer);
+    workspace->in_graph = false;
+    workspace->buffer = NULL;
+    workspace->bytes = 0;
+    CV_TRY(convoy_memory_allocate(workspace->stream, bytes, &workspace->buffer));
+    workspace->bytes = bytes;
+    return CONVOY_OK;
+}
+
+convoy_status convoy_workspace_buffer(convoy_workspace *workspace, size_t bytes, void **memory) {
+    CV_REQUIRE(workspace);
+    CV_REQUIRE(memory);
+    *memory = NULL;
+    if (bytes > workspace->bytes) CV_TRY(grow(workspace, bytes));
+    workspace->in_graph |= workspace->capturing;
+    *memory = workspace->buffer;
+    return CONVOY_OK;
+}
+
+static void clear(convoy_workspace *workspace) {
+    convoy_memory_free(workspace->stream.device, workspace->buffer);
+    for (int i = 0; i < workspace->graph_buffers.count; i++)
+        convoy_memory_free(workspace->stream.device, workspace->graph_buffers.items[i]);
+    free(workspace->graph_buffers.items);
+    *workspace = (convoy_workspace){0};
+}
+
+static convoy_status call(convoy_workspace *workspace, convoy_workspace_callback *callback, void *user) {
+    convoy_stream_guard guard = {0};
+    convoy_status status = convoy_stream_guard_set(&guard, workspace->stream);
+    if (status == CONVOY_OK) {
+        cv_error_set("the workspace's callback failed"); // unless it passes on a failure with a better message
+        status = callback(user, workspace);
+    }
+    convoy_stream_guard_restore(&guard);
+    return status;
+}
+
+convoy_status convoy_workspace_run_inline(convoy_stream stream, convoy_workspace_callback *callback, void *user) {
+    CV_REQUIRE(callback);
+    convoy_workspace workspace = {.stream = stream};
+    CV_TRY(cv_stream_is_capturing(stream, &workspace.capturing));
+    convoy_status status = call(&workspace, callback, user);
+    clear(&workspace);
+    return status;
+}
+
+static convoy_status lock_state(cv_device *device, int index, cv_workspace_state **state) {
+    if (index < 0 || index >= CONVOY_WORKSPACE_STATES)
+        return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "there is no workspace state %d: use 0 to %d", index,
+                       CONVOY_WORKSPACE_STATES - 1);
+    *state = &device->states[index];
+    if (pthread_mutex_lock(&(*state)->lock) == 0) return CONVOY_OK;
+    return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "workspace state %d cannot be used from inside its own callback",
+                   index);
+}
+
+static convoy_status order(convoy_event *fence, convoy_stream first, convoy_stream then) {
+    CV_TRY(convoy_event_record(fence, first));
+    return convoy_stream_wait_event(then, fence);
+}
+
+static convoy_status run_locked(cv_device *device, cv_workspace_state *state, convoy_stream stream,
+                                convoy_workspace_callback *callback, void *user) {
+    convoy_workspace *workspace = &state->workspace;
+    CV_TRY(cv_stream_is_capturing(stream, &workspace->capturing));
+    if (workspace->capturing) {
+        // The state's stream would stay in the capture until its end, where any other thread's use would spoil it.
+        workspace->stream = stream;
+        return call(workspace, callback, user);
+    }
+    if (!state->stream.id) CV_TRY(cv_stream_acquire(device, &state->stream));
+    if (!state->fence) CV_TRY(convoy_event_create(device->name, false, &state->fence));
+    workspace->stream = state->stream;
+    CV_TRY(order(state->fence, stream, state->stream));
+    convoy_status status = call(workspace, callback, user);
+    CV_TRY(order(state->fence, state->stream, stream));
+    return status;
+}
+
+convoy_status convoy_workspace_run(convoy_stream stream, int state, convoy_workspace_callback *callback, void *user) {
+    CV_REQUIRE(callback);
+    cv_device *device;
+    cv_workspace_state *locked;
+    CV_TRY(cv_device_open(stream.device, &device));
+    CV_TRY(lock_state(device, state, &locked));
+    convoy_status status = run_locked(device, locked, stream, callback, user);
+    pthread_mutex_unlock(&locked->lock);
+    return status;
+}
+
+convoy_status convoy_workspace_reset(convoy_device device, int state) {
+    cv_device *opened;
+    cv_workspace_state *locked;
+    CV_TRY(cv_device_open(device, &opened));
+    CV_TRY(lock_state(opened, state, &locked));
+    clear(&locked->workspace);
+    pthread_mutex_unlock(&locked->lock);
+    return CONVOY_OK;
+}
