@@ -39,6 +39,7 @@ typedef struct cv_kernel cv_kernel; // owned by the device
 // Finds each kernel in memory, else on disk, else compiles it; the compiles run in parallel. Repeats are cheap.
 convoy_status cv_kernels_load(cv_device *device, const cv_kernel_source *sources, int count,
                               const cv_progress *progress, cv_kernel **kernels);
+bool cv_kernel_is_loaded(cv_device *device, const cv_kernel_source *source);
 // Compiles into the disk cache alone, and needs no GPU.
 convoy_status cv_kernels_compile(const cv_target *target, const cv_kernel_source *sources, int count,
                                  const cv_progress *progress);

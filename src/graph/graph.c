@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include "base/hash.h"
 #include "graph/reference.h"
 #include "graph/shapes.h"
 
@@ -26,6 +27,28 @@ void *cv_graph_allocate(cv_graph *graph, size_t bytes) {
     free(memory);
     (void)CV_OUT_OF_MEMORY();
     return NULL;
+}
+
+static cv_hash hash_address(const void *address) {
+    return cv_hash_bytes((cv_hash){0}, (const void *)&address, sizeof address);
+}
+
+convoy_status cv_graph_drop_constants(cv_graph *graph) {
+    cv_index constants = {0};
+    convoy_status status = CONVOY_OK;
+    for (int i = 0; i < graph->values.count && status == CONVOY_OK; i++) {
+        cv_value *value = &graph->values.items[i];
+        if (!value->constant) continue;
+        status = cv_index_set(&constants, hash_address(value->constant), i);
+        value->constant = NULL;
+    }
+    for (int i = 0; i < graph->allocations.count; i++) {
+        if (cv_index_find(&constants, hash_address(graph->allocations.items[i])) < 0) continue;
+        free(graph->allocations.items[i]);
+        graph->allocations.items[i] = NULL;
+    }
+    free(constants.slots);
+    return status;
 }
 
 convoy_status cv_graph_charge(cv_graph *graph, double cost) {

@@ -59,6 +59,9 @@ void cv_graph_clear(cv_graph *graph); // all zeros is an empty graph
 // Zeroed memory that lasts as long as the graph, or null with the message set.
 void *cv_graph_allocate(cv_graph *graph, size_t bytes);
 
+// Frees the constants' elements that the graph owns, for when they have been copied to where they are used.
+convoy_status cv_graph_drop_constants(cv_graph *graph);
+
 // Counts work on constants that a model asks for, before it is done, and fails past CV_MAX_FOLDING_COST.
 convoy_status cv_graph_charge(cv_graph *graph, double cost);
 

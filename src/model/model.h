@@ -21,7 +21,7 @@ struct convoy_model {
 
 struct convoy_plan {
     convoy_model *model;
-    cv_graph graph;
+    cv_graph graph; // without its constants' elements, once the program has them
     cv_recipe_list recipes;
     const cv_recipe **recipe_addresses;
     cv_plan *plan;
@@ -50,6 +50,7 @@ void cv_plan_cache_destroy(convoy_model *model);
 // The same recipes under other options, ready to run.
 typedef struct cv_variant {
     cv_plan *plan;
+    cv_program *program;
     cv_executor *executor;
 } cv_variant;
 

@@ -71,12 +71,15 @@ convoy_status cv_model_finish_plan(convoy_plan *plan, cv_plan_effort effort) {
                                .device = model->device,
                                .effort = general ? CONVOY_TUNE_OFF : model->options.tune,
                                .general = general};
+    // What is loaded depends on what ran before, and with tuning off the choices must not.
+    options.prefers_loaded = general && model->target.is_gpu && model->options.tune != CONVOY_TUNE_OFF;
     if (effort == CV_PLAN_TUNED)
         options.progress = (cv_progress){model->options.progress, model->options.progress_user};
     if (!general) pthread_mutex_lock(&model->tuning);
     convoy_status status = tune(plan, &options);
     if (!general) pthread_mutex_unlock(&model->tuning);
     CV_TRY(status);
+    CV_TRY(cv_graph_drop_constants(&plan->graph));
     return describe_steps(plan);
 }
 
@@ -143,10 +146,12 @@ convoy_plan_info convoy_plan_describe(const convoy_plan *plan) {
 convoy_status cv_variant_create(const convoy_plan *plan, const cv_plan_options *options, cv_variant *variant) {
     *variant = (cv_variant){0};
     CV_TRY(cv_plan_create(&plan->graph, plan->recipe_addresses, plan->recipes.count, options, &variant->plan));
-    return cv_executor_create(variant->plan, plan->model->device, plan->model->weights, &variant->executor);
+    CV_TRY(cv_program_reschedule(plan->program, variant->plan, &variant->program));
+    return cv_executor_create_sharing(variant->program, &variant->executor);
 }
 
 void cv_variant_clear(cv_variant *variant) {
     cv_executor_destroy(variant->executor);
+    cv_program_destroy(variant->program);
     cv_plan_destroy(variant->plan);
 }

@@ -1,6 +1,7 @@
 #include "plan/program.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static convoy_status add_launch(cv_program *program, int t) {
     const cv_task *task = &program->plan->tasks.items[t];
@@ -93,21 +94,48 @@ static convoy_status load_weights(cv_program *program) {
     return count_weight_bytes(program);
 }
 
-convoy_status cv_program_create(const cv_plan *plan, cv_device *device, cv_weights *weights,
-                                const cv_progress *progress, cv_program **program) {
+static convoy_status begin(const cv_plan *plan, cv_device *device, cv_weights *weights, cv_program **program) {
     *program = malloc(sizeof **program);
     if (!*program) return CV_OUT_OF_MEMORY();
     **program = (cv_program){.plan = plan, .device = device, .weights = weights};
     int *recorded = calloc((size_t)plan->event_count + 1, sizeof *recorded);
     convoy_status status = recorded ? list_launches(*program, recorded) : CV_OUT_OF_MEMORY();
     free(recorded);
+    return status;
+}
+
+static convoy_status end(convoy_status status, cv_program **program) {
+    if (status == CONVOY_OK) return CONVOY_OK;
+    cv_program_destroy(*program);
+    *program = NULL;
+    return status;
+}
+
+convoy_status cv_program_create(const cv_plan *plan, cv_device *device, cv_weights *weights,
+                                const cv_progress *progress, cv_program **program) {
+    convoy_status status = begin(plan, device, weights, program);
     if (status == CONVOY_OK) status = load_kernels(*program, progress);
     if (status == CONVOY_OK) status = load_weights(*program);
-    if (status != CONVOY_OK) {
-        cv_program_destroy(*program);
-        *program = NULL;
+    return end(status, program);
+}
+
+static convoy_status borrow(cv_program *program, const cv_program *loaded) {
+    int *launch_of = calloc((size_t)loaded->tasks.count + 1, sizeof *launch_of);
+    if (!launch_of) return CV_OUT_OF_MEMORY();
+    for (int i = 0; i < loaded->tasks.count; i++) launch_of[loaded->tasks.items[i]] = i;
+    for (int i = 0; i < program->launches.count; i++) {
+        const cv_launch *same = &loaded->launches.items[launch_of[program->tasks.items[i]]];
+        program->launches.items[i].kernel = same->kernel;
+        memcpy((void *)program->launches.items[i].pointers.at, (const void *)same->pointers.at,
+               sizeof same->pointers.at);
     }
-    return status;
+    free(launch_of);
+    return CONVOY_OK;
+}
+
+convoy_status cv_program_reschedule(const cv_program *loaded, const cv_plan *plan, cv_program **program) {
+    convoy_status status = begin(plan, loaded->device, loaded->weights, program);
+    return end(status == CONVOY_OK ? borrow(*program, loaded) : status, program);
 }
 
 void cv_program_destroy(cv_program *program) {

@@ -18,6 +18,8 @@ typedef struct cv_program {
 // Loads the plan's kernels and adds what it lacks to `weights`. `progress` may be null.
 convoy_status cv_program_create(const cv_plan *plan, cv_device *device, cv_weights *weights,
                                 const cv_progress *progress, cv_program **program);
+// A program for another plan of the same recipes. It borrows the kernels and weights of `loaded`.
+convoy_status cv_program_reschedule(const cv_program *loaded, const cv_plan *plan, cv_program **program);
 void cv_program_destroy(cv_program *program);
 
 static inline const cv_task *cv_program_task(const cv_program *program, int launch) {

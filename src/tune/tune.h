@@ -9,6 +9,7 @@ typedef struct cv_tune_options {
     convoy_tune effort;
     cv_progress progress;
     bool general; // with CONVOY_TUNE_OFF: as in cv_problem, and with choices that other shapes are likely to repeat
+    bool prefers_loaded; // with CONVOY_TUNE_OFF: takes kernels that the GPU has loaded over better ones that it has not
 } cv_tune_options;
 
 // Recipes that give the graph's result when they run in this order.

@@ -1,4 +1,5 @@
 // convoy_model_run on changing shapes, on the device that CONVOY_TEST_DEVICE names.
+#include "device/gpu/gpu.h"
 #include "model/model.h"
 #include "support/branches.h"
 #include "support/graphs.h"
@@ -8,11 +9,10 @@
 enum { THREADS = 4, MOST_ELEMENTS = 1 << 17 };
 
 static float input[MOST_ELEMENTS];
-static atomic_int compiles, reports;
+static atomic_int reports;
 
-static void count_compiles(void *user, convoy_log_level level, const char *message) {
-    (void)user, (void)level;
-    compiles += strstr(message, "compil") != NULL;
+static int kernels_loaded(const convoy_model *model) {
+    return model->target.is_gpu ? cv_gpu_of(model->device)->kernels.count : 0;
 }
 
 static void count_reports(void *user, const char *stage, int done, int total) {
@@ -69,9 +69,10 @@ static void new_shapes_neither_search_nor_compile(void **state) {
     convoy_output outputs[2] = {0};
     reports = 0;
     assert_ok(run(model, test_branches_shape(1, 12, 9), outputs));
-    compiles = 0;
+    int kernels = kernels_loaded(model);
     for (int i = 0; i < 16; i++) assert_ok(run(model, test_branches_shape(1 + i % 8, 12, 10 + 3 * i), outputs));
-    assert_int_equal(compiles, 0);
+    assert_ok(run(model, test_branches_shape(2, 3, 3), outputs)); // where a pool's window is all of its input
+    assert_int_equal(kernels_loaded(model), kernels);
     assert_int_equal(reports, 0);
     for (int i = 0; i < 2; i++) free(outputs[i].data);
     convoy_model_destroy(model);
@@ -168,7 +169,6 @@ static void a_recurring_shape_is_tuned_behind_the_runs(void **state) {
 
 int main(void) {
     test_fill_random(&(test_random){3}, input, CONVOY_FLOAT32, MOST_ELEMENTS, 1);
-    convoy_set_log_handler(count_compiles, NULL, CONVOY_LOG_DEBUG);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(new_shapes_neither_search_nor_compile),
         cmocka_unit_test(the_cache_keeps_the_latest_shapes_and_no_more),

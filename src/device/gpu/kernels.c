@@ -148,6 +148,16 @@ convoy_status cv_kernels_load(cv_device *device, const cv_kernel_source *sources
     return run_batch(&batch, sources, count, kernels);
 }
 
+bool cv_kernel_is_loaded(cv_device *device, const cv_kernel_source *source) {
+    if (!device->target.is_gpu) return false;
+    cv_gpu *gpu = cv_gpu_of(device);
+    pthread_mutex_lock(&gpu->kernels_lock);
+    int index = cv_index_find(&gpu->kernel_index, key_of(source));
+    bool is_loaded = index >= 0 && gpu->kernels.items[index]->function;
+    pthread_mutex_unlock(&gpu->kernels_lock);
+    return is_loaded;
+}
+
 convoy_status cv_kernels_compile(const cv_target *target, const cv_kernel_source *sources, int count,
                                  const cv_progress *progress) {
     if (!count) return CONVOY_OK;
