@@ -27,10 +27,13 @@ static const char *const precisions[] = {
     [CONVOY_PRECISION_FP16] = "fp16",   [CONVOY_PRECISION_BF16] = "bf16", NULL};
 static const char *const efforts[] = {
     [CONVOY_TUNE_QUICK] = "quick", [CONVOY_TUNE_OFF] = "off", [CONVOY_TUNE_FULL] = "full", NULL};
-static const char *const schedules[] = {
-    [CONVOY_SCHEDULE_AUTO] = "auto",         [CONVOY_SCHEDULE_SERIAL] = "serial",
-    [CONVOY_SCHEDULE_LEVELS] = "levels",     [CONVOY_SCHEDULE_CONSTANT] = "constant",
-    [CONVOY_SCHEDULE_MEASURED] = "measured", NULL};
+static const char *const schedules[] = {[CONVOY_SCHEDULE_AUTO] = "auto",
+                                        [CONVOY_SCHEDULE_SERIAL] = "serial",
+                                        [CONVOY_SCHEDULE_LEVELS] = "levels",
+                                        [CONVOY_SCHEDULE_BALANCED] = "balanced",
+                                        [CONVOY_SCHEDULE_CONSTANT] = "constant",
+                                        [CONVOY_SCHEDULE_MEASURED] = "measured",
+                                        NULL};
 
 const char *precision_name(convoy_precision precision) { return precisions[precision]; }
 
@@ -97,7 +100,7 @@ static error_t parse_model_option(int key, char *text, struct argp_state *state)
     case OPTION_STREAMS: model->streams = parse_count(state, "--streams", text); return 0;
     case OPTION_SCHEDULE:
         model->schedule =
-            parse_choice(state, "--schedule", text, schedules, "auto, serial, levels, constant or measured");
+            parse_choice(state, "--schedule", text, schedules, "auto, serial, levels, balanced, constant or measured");
         return 0;
     case OPTION_NO_GRAPH: model->no_graph = true; return 0;
     case OPTION_THREADS: model->threads = parse_count(state, "--threads", text); return 0;
@@ -141,7 +144,8 @@ static const struct argp_option model_options[] = {
     {"precision", OPTION_PRECISION, "NAME", 0, "fp32, tf32, fp16 or bf16; by default the model's own", 0},
     {"shape", OPTION_SHAPE, "[NAME=]SIZES", 0, "An input's shape where the model leaves it open, as 1x3x224x224", 0},
     {"streams", OPTION_STREAMS, "N", 0, "The most streams that a run may use; by default tuning chooses", 0},
-    {"schedule", OPTION_SCHEDULE, "NAME", 0, "serial, levels, constant or measured; by default the fastest of them", 0},
+    {"schedule", OPTION_SCHEDULE, "NAME", 0, "serial, levels, balanced, constant or measured; by default the fastest",
+     0},
     {"no-graph", OPTION_NO_GRAPH, NULL, 0, "Queue a run's launches one by one, and not as one graph", 0},
     {"threads", OPTION_THREADS, "N", 0, "The most CPU threads that a run may use; by default all", 0},
     {"tune", OPTION_TUNE, "EFFORT", 0, "off, quick (the default) or full. The choices are cached", 0},

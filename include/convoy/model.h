@@ -20,6 +20,7 @@ typedef enum convoy_schedule {
     CONVOY_SCHEDULE_AUTO,     // the fastest of those below, as timed
     CONVOY_SCHEDULE_SERIAL,   // one launch after another
     CONVOY_SCHEDULE_LEVELS,   // one stream, on which independent launches overlap if the GPU has dependent launch
+    CONVOY_SCHEDULE_BALANCED, // the same, with the launches that can wait moved to where they cost least
     CONVOY_SCHEDULE_CONSTANT, // over streams, with a constant weight for each kind of operator
     CONVOY_SCHEDULE_MEASURED, // over streams, by each launch's time and how much of the device it fills
 } convoy_schedule;

@@ -10,7 +10,8 @@ typedef struct cv_plan_options {
     int streams; // at most; with 1 the launches keep the recipes' order, unless `levels` is set
     // One stream, on which launches that are independent of each other are neighbours and run side by side.
     bool levels;
-    cv_cost_model *costs;    // null for cv_cost_constant
+    bool balances_levels; // a launch with time to spare joins the level that it lengthens least, not the first it can
+    cv_cost_model *costs; // null for cv_cost_constant
     const cv_target *target; // for `costs`
     bool keeps_values;       // no memory is reused, so that every value can be read after a run
 } cv_plan_options;

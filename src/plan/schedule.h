@@ -1,4 +1,4 @@
-// What the scheduler's two halves share: one orders the tasks and picks their streams, the other writes the steps.
+// The scheduler's parts: it ranks the tasks, gives them streams or levels, and writes the steps.
 #pragma once
 
 #include "plan/plan.h"
@@ -7,6 +7,19 @@ typedef struct cv_dependencies {
     CV_LIST(int) tasks; // task t follows those from first[t] up to first[t + 1], some of them listed twice
     int *first;
 } cv_dependencies;
+
+typedef struct cv_ranked_task {
+    int task;
+    cv_cost cost;
+    double path, rest; // the longest way to the end of the network, from its start and from its end
+    int level;
+} cv_ranked_task;
+
+// Both take the tasks with the longest path first.
+convoy_status cv_assign_streams(cv_plan *plan, const cv_dependencies *dependencies, const cv_ranked_task *ranked,
+                                int limit);
+convoy_status cv_assign_levels(const cv_plan *plan, const cv_dependencies *dependencies, cv_ranked_task *ranked,
+                               bool balance);
 
 // Writes the steps that issue the tasks in `order`, each on its stream, with no wait that another implies. It fills in
 // the tasks' `position` and `finished`.

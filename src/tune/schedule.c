@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 enum {
-    MOST_CANDIDATES = 6,
+    MOST_CANDIDATES = 7,
     USUAL_STREAMS = 4, // for a schedule that is not timed; few networks have more branches that are worth a stream
     ROUNDS = 2,        // each schedule's best round counts, so that one disturbance decides nothing
 };
@@ -43,11 +43,12 @@ static cv_hash hash_steps(const cv_plan *plan) {
 
 // Adds a schedule, unless it comes out the same as an earlier one.
 static convoy_status enter(contest *c, convoy_schedule schedule, int streams) {
-    const cv_plan_options options = {.streams = streams,
-                                     .levels = schedule == CONVOY_SCHEDULE_LEVELS,
-                                     .costs =
-                                         schedule == CONVOY_SCHEDULE_CONSTANT ? cv_cost_constant : cv_cost_measured,
-                                     .target = c->options->tune->target};
+    const cv_plan_options options = {
+        .streams = streams,
+        .levels = schedule == CONVOY_SCHEDULE_LEVELS || schedule == CONVOY_SCHEDULE_BALANCED,
+        .balances_levels = schedule == CONVOY_SCHEDULE_BALANCED,
+        .costs = schedule == CONVOY_SCHEDULE_CONSTANT ? cv_cost_constant : cv_cost_measured,
+        .target = c->options->tune->target};
     cv_plan *plan;
     CV_TRY(cv_plan_create(c->graph, c->recipes, c->recipe_count, &options, &plan));
     cv_hash steps = hash_steps(plan);
@@ -72,7 +73,10 @@ static convoy_status enter_all(contest *c) {
         return enter(c, CONVOY_SCHEDULE_MEASURED, limit);
     CV_TRY(enter(c, CONVOY_SCHEDULE_SERIAL, 1));
     if (c->options->tune->effort == CONVOY_TUNE_OFF || limit == 1) return CONVOY_OK;
-    if (target->has_dependent_launch) CV_TRY(enter(c, CONVOY_SCHEDULE_LEVELS, 1));
+    if (target->has_dependent_launch) {
+        CV_TRY(enter(c, CONVOY_SCHEDULE_LEVELS, 1));
+        CV_TRY(enter(c, CONVOY_SCHEDULE_BALANCED, 1));
+    }
     for (int streams = 2; streams < 2 * limit; streams *= 2)
         CV_TRY(enter(c, CONVOY_SCHEDULE_MEASURED, (int)cv_smaller(streams, limit)));
     return target->is_gpu ? enter(c, CONVOY_SCHEDULE_CONSTANT, (int)cv_smaller(USUAL_STREAMS, limit)) : CONVOY_OK;
@@ -112,6 +116,7 @@ static convoy_status time_candidate(const contest *c, candidate *next) {
 static convoy_status time_all(contest *c, int *winner) {
     static const char *const names[] = {[CONVOY_SCHEDULE_SERIAL] = "serial",
                                         [CONVOY_SCHEDULE_LEVELS] = "levels",
+                                        [CONVOY_SCHEDULE_BALANCED] = "balanced",
                                         [CONVOY_SCHEDULE_CONSTANT] = "constant",
                                         [CONVOY_SCHEDULE_MEASURED] = "measured"};
     const cv_tune_options *tune = c->options->tune;

@@ -96,6 +96,26 @@ static void a_level_runs_side_by_side_on_one_stream(void **state) {
     test_tangle_clear(&tangle);
 }
 
+// A chain of three, of which the second is long, and a long launch that only the last one needs.
+static void a_launch_that_can_wait_joins_the_level_that_hides_it(void **state) {
+    (void)state;
+    test_tangle tangle = {0};
+    int x = test_tangle_value(&tangle, CV_STORAGE_INPUT, 16), values[3];
+    for (int i = 0; i < 3; i++) {
+        values[i] = test_tangle_value(&tangle, CV_STORAGE_ACTIVATION, 16);
+        test_tangle_recipe(&tangle, values[i], i == 1 ? values[0] : x, x)->microseconds = i ? 10 - 3 * i : 2;
+    }
+    test_tangle_recipe(&tangle, test_tangle_value(&tangle, CV_STORAGE_OUTPUT, 16), values[1], values[2]);
+    for (int balance = 0; balance < 2; balance++) {
+        cv_plan *plan = test_tangle_plan(
+            &tangle, (cv_plan_options){.levels = true, .balances_levels = balance, .costs = cv_cost_measured});
+        assert_true(plan->tasks.items[2].beside);
+        assert_int_equal(plan->tasks.items[2].position, 1 + balance);
+        cv_plan_destroy(plan);
+    }
+    test_tangle_clear(&tangle);
+}
+
 static void a_huge_plan_has_64_bit_offsets(void **state) {
     (void)state;
     test_tangle tangle;
@@ -263,6 +283,7 @@ int main(void) {
         cmocka_unit_test(slices_along_any_axis_are_apart),
         cmocka_unit_test(a_branch_gets_a_stream_only_if_that_pays),
         cmocka_unit_test(a_level_runs_side_by_side_on_one_stream),
+        cmocka_unit_test(a_launch_that_can_wait_joins_the_level_that_hides_it),
         cmocka_unit_test(a_huge_plan_has_64_bit_offsets),
         cmocka_unit_test(elementwise_work_is_done_in_place_and_unused_storage_is_free),
         cmocka_unit_test(removing_any_wait_fails_the_check),

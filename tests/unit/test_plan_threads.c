@@ -55,8 +55,10 @@ static void every_schedule_gives_the_same_bits(void **state) {
         assert_memory_not_equal(&expected[0], &expected[1], sizeof(tensor));
         for (int streams = 0; streams <= 8; streams = streams ? 2 * streams : 1) {
             tensor outputs[RUNS] = {0};
-            cv_plan_options options = {
-                .streams = streams, .levels = !streams, .costs = seed % 2 ? cv_cost_measured : cv_cost_constant};
+            cv_plan_options options = {.streams = streams,
+                                       .levels = !streams,
+                                       .balances_levels = seed % 3,
+                                       .costs = seed % 2 ? cv_cost_measured : cv_cost_constant};
             int used = run(&tangle, options, inputs, outputs);
             assert_memory_equal(outputs, expected, sizeof expected);
             if (used > most_streams) most_streams = used;
