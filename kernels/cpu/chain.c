@@ -86,6 +86,7 @@ static void run_dense(const walk *w, const stage *s, const source *x, range rows
         job.bias = weights + (group * cv_round_up(layer->outputs, LANES) + channel) * (1 + weight_rows);
         job.weights = job.bias + width;
         job.upcoming = panel + 1 < s->panels.end ? job.weights + weight_rows * width : NULL;
+        job.upcoming_floats = weight_rows * width;
         job.to = sink_from(to, 0, 0, group * layer->outputs + channel - first);
         cv_multiply(&job);
     }

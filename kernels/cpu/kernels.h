@@ -11,6 +11,7 @@ enum {
     CV_CPU_BATCH_AXES = CONVOY_MAX_RANK - 2,
     CV_CPU_MAX_STAGES = 4,
     CV_CPU_MAX_WINOGRAD_TILES = 64, // in a block
+    CV_CPU_TILE_GROUP = 4,          // tiles that share one transformation of taps in registers
     CV_CPU_MAX_VECTORS = 4, // across a panel: the output channels whose weights are packed and multiplied together
 };
 
@@ -149,8 +150,12 @@ typedef struct cv_cpu_winograd {
     int tile;
     int64_t tiles_down, tiles_across, tiles; // each phase of a dilated image is tiled apart
     int64_t parts, blocks;
+    // The weights are packed as taps, and transformed in registers each time that they are used. That takes more
+    // arithmetic and a quarter of the memory, which pays where tiles are few. For tiles of 4, and panels of one vector.
+    bool transforms_taps;
     int scratch_pointer;
-    int64_t slot_floats, input_step, sums_step; // between the transformed positions
+    int64_t slot_floats, sums_offset;
+    int64_t input_step, sums_step; // between the transformed positions
     bool writes_in_place;
 } cv_cpu_winograd;
 
@@ -162,12 +167,13 @@ typedef struct cv_cpu_pack {
     int64_t group_step, input_step, bias_step;
     int64_t groups, inputs, outputs, taps[3], panel;
     bool bfloat;       // a row holds two input channels, interleaved
-    int winograd_tile; // if not 0, the taps are transformed
+    int winograd_tile; // 2 or 4 transforms the taps; 1 leaves them, but puts each input channel's nine together
 } cv_cpu_pack;
 
 typedef struct cv_cpu_kernels {
     int lanes;                               // floats in a vector
     int tile_pixels[CV_CPU_MAX_VECTORS + 1]; // whose sums fit in registers, by the vectors in a panel; or 0
+    bool can_transform_taps;                 // it has the registers
     cv_cpu_kernel *pointwise, *reduce, *normalize, *gather, *resample, *chain, *winograd, *pack;
 } cv_cpu_kernels;
 

@@ -37,13 +37,14 @@ typedef struct product {
     bool bfloat;
     const float *bias; // or null
     const float *weights;
-    const float *upcoming; // null, or as many weights again that are needed next, and are fetched meanwhile
+    const float *upcoming; // null, or weights that are needed next, and are fetched meanwhile
+    int64_t upcoming_floats;
     sink to;
 } product;
 
 // The most pixels whose sums stay in registers. More than 8 would leave no registers for their addresses.
 #define TILE_PIXELS(vectors) (SUM_REGISTERS / (vectors) > 8 ? 8 : SUM_REGISTERS / (vectors))
-enum { PANEL_VECTORS = SUM_REGISTERS > 12 ? 4 : 3 };
+enum { PANEL_VECTORS = SUM_REGISTERS > 12 ? 4 : 3, CAN_TRANSFORM_TAPS = SUM_REGISTERS >= 6 * CV_CPU_TILE_GROUP };
 
 void cv_multiply(const product *job);
 

@@ -113,9 +113,9 @@ void cv_multiply(const product *job) {
 
     cursor at = {.row_jump = job->x.row_step - job->columns * job->x.pixel_step,
                  .upcoming = (const char *)(job->upcoming ? job->upcoming : job->weights)};
+    int64_t steps = tiles * job->rows / rows_at_once * job->taps[0] * job->taps[1] * job->taps[2] * job->depth;
     if (job->upcoming)
-        at.upcoming_step =
-            cv_smaller(cv_divide_up(vectors * (int64_t)sizeof(vec), tiles * job->rows / rows_at_once), 64);
+        at.upcoming_step = cv_smaller(cv_divide_up(job->upcoming_floats * (int64_t)sizeof(float), steps), 64);
     for (int64_t row = 0; row < job->rows; row += rows_at_once) {
         at.x = job->x.data + row * job->x.row_step;
         at.columns_left = job->columns;

@@ -90,8 +90,10 @@ CV_KERNEL(pack) {
         bias[c] = ((const float *)pointers->at[1])[(group * pack->outputs + at.channel + c) * pack->bias_step];
     if (pack->winograd_tile == 2)
         pack_winograd(&p, 2);
-    else if (pack->winograd_tile)
+    else if (pack->winograd_tile == 4)
         pack_winograd(&p, 4);
+    else if (pack->winograd_tile)
+        read_taps(&p, (range){0, pack->inputs}, p.rows, p.width, 9 * p.width);
     else if (pack->bfloat)
         pack_bfloats(&p, pack->taps[0] * pack->taps[1] * pack->taps[2]);
     else

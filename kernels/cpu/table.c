@@ -5,6 +5,7 @@
 const cv_cpu_kernels CV_FOR_BUILD(cv_cpu_kernels) = {
     .lanes = LANES,
     .tile_pixels = {0, TILE_PIXELS(1), TILE_PIXELS(2), TILE_PIXELS(3), PANEL_VECTORS > 3 ? TILE_PIXELS(4) : 0},
+    .can_transform_taps = CAN_TRANSFORM_TAPS,
     NAMED(pointwise),
     NAMED(reduce),
     NAMED(normalize),

@@ -3,6 +3,9 @@
 #include "kernels/cpu/winograd.h"
 #include "kernels/cpu/layer.h"
 
+// Where taps are transformed in registers, the inputs lie as [group of tiles][vector of channels][position][tile].
+enum { GROUP = CV_CPU_TILE_GROUP, GROUP_FLOATS = MAX_SIDE * MAX_SIDE * GROUP * LANES };
+
 // The first output of a tile. Its others lie a dilation apart.
 static place place_of_tile(const cv_cpu_winograd *w, int64_t index) {
     const cv_cpu_slide *slides = w->layer.slides;
@@ -48,11 +51,12 @@ INLINE void transform_input_tile(const cv_pointers *pointers, const cv_cpu_winog
     grid x = view_grid(pointers, &w->x, &p);
     x.row_step *= slides[CV_ROWS].dilation, x.pixel_step *= slides[CV_COLUMNS].dilation;
     int64_t channel = 0, channels = w->layer.inputs, step = w->input_step;
+    int64_t spread = w->transforms_taps ? GROUP_FLOATS / LANES : 1;
     if ((rows & columns) == (1U << (tile + 2)) - 1)
         for (; channel + LANES <= channels; channel += LANES, x.data += LANES)
-            transform_input_vector(to + channel, step, x, ~0U, ~0U, LANES, tile);
+            transform_input_vector(to + channel * spread, step, x, ~0U, ~0U, LANES, tile);
     for (; channel < channels; channel += LANES, x.data += LANES)
-        transform_input_vector(to + channel, step, x, rows, columns, lanes_of(channels - channel), tile);
+        transform_input_vector(to + channel * spread, step, x, rows, columns, lanes_of(channels - channel), tile);
 }
 
 INLINE void transform_sums_vector(sink to, const float *sums, int64_t step, vec bias, int rows, tile_shape shape) {
@@ -95,32 +99,105 @@ INLINE void transform_sums_tile(const cv_pointers *pointers, const cv_cpu_winogr
     complete(pointers, &layer->epilogue, w->writes_in_place ? NULL : &w->y, y, p, (int64_t[]){rows, columns, channels});
 }
 
-INLINE void run_block(const cv_pointers *pointers, const cv_cpu_winograd *w, int64_t task, float *inputs, int tile) {
+// One panel's multiplications: for each position, all the block's tiles times that position's weights.
+typedef struct panel_job {
+    const cv_cpu_winograd *w;
+    const float *weights;
+    float *inputs, *sums;
+    int64_t tiles, width;
+    const char *upcoming;
+    int64_t upcoming_step;
+} panel_job;
+
+static void multiply_by_transformed(const panel_job *p, int64_t positions) {
     static const cv_cpu_finish plain = {0};
+    int64_t depth = p->w->layer.inputs, floats = depth * p->width;
+    product job = {.rows = 1,
+                   .columns = p->tiles,
+                   .channels = p->width,
+                   .taps = {1, 1, 1},
+                   .depth = depth,
+                   .upcoming_floats = floats,
+                   .to.finish = &plain};
+    for (int64_t position = 0; position < positions; position++) {
+        job.x = (grid){p->inputs + position * p->w->input_step, 0, cv_round_up(depth, LANES)};
+        job.to.y = (grid){p->sums + position * p->w->sums_step, 0, p->width};
+        job.weights = p->weights + position * floats, job.upcoming = job.weights + floats;
+        cv_multiply(&job);
+    }
+}
+
+// Adds one input channel to one row of positions of a group of tiles. The first and last rows take one row of taps.
+INLINE void add_taps(vec sums[MAX_SIDE][GROUP], const float *x, const float *taps, vec point, bool is_outer) {
+    vec g[3];
+    UNROLLED for (int c = 0; c < 3; c++, taps += LANES) g[c] =
+        is_outer ? load(taps) : evaluate_taps(load(taps), load(taps + 3 * LANES), load(taps + 6 * LANES), point);
+    UNROLLED for (int c = 0; c < MAX_SIDE; c++) {
+        vec weights = c == 0 ? g[0] : c == MAX_SIDE - 1 ? g[2] : evaluate_taps(g[0], g[1], g[2], splat(points[c]));
+        UNROLLED for (int t = 0; t < GROUP; t++, x += LANES) sums[c][t] += weights * splat(*x);
+    }
+}
+
+INLINE void multiply_row_by_taps(panel_job *p, int64_t first_tile, int row, bool is_outer) {
+    int64_t depth = p->w->layer.inputs;
+    const float *x =
+        p->inputs + first_tile / GROUP * cv_divide_up(depth, LANES) * GROUP_FLOATS + row * MAX_SIDE * GROUP * LANES;
+    const float *taps = p->weights + (row == MAX_SIDE - 1 ? 6 * LANES : 0);
+    const char *upcoming = p->upcoming;
+    vec sums[MAX_SIDE][GROUP], point = splat(points[row]);
+    UNROLLED for (int i = 0; i < MAX_SIDE * GROUP; i++) sums[i / GROUP][i % GROUP] = (vec){0};
+    for (int64_t left = depth; left > 0; left -= LANES, x += GROUP_FLOATS) {
+        for (const float *at = x, *end = x + lanes_of(left); at < end; at++, taps += 9 * LANES) {
+            __builtin_prefetch(upcoming, 0, 2), __builtin_prefetch(upcoming + 64, 0, 2);
+            upcoming += p->upcoming_step;
+            add_taps(sums, at, taps, point, is_outer);
+        }
+    }
+    p->upcoming = upcoming;
+    UNROLLED for (int c = 0; c < MAX_SIDE; c++) {
+        float *to = p->sums + (row * MAX_SIDE + c) * p->w->sums_step + first_tile * LANES;
+        UNROLLED for (int t = 0; t < GROUP; t++) store(to + t * LANES, sums[c][t] * (scales[row] * scales[c]));
+    }
+}
+
+static __attribute__((noinline)) void multiply_by_taps(panel_job *p) {
+    p->upcoming = (const char *)(p->weights + 9 * p->w->layer.inputs * LANES);
+    p->upcoming_step = cv_divide_up(9 * sizeof(vec), MAX_SIDE * cv_divide_up(p->tiles, GROUP));
+    for (int64_t first = 0; first < p->tiles; first += GROUP)
+        for (int row = 0; row < MAX_SIDE; row++)
+            if (row == 0 || row == MAX_SIDE - 1)
+                multiply_row_by_taps(p, first, row, true);
+            else
+                multiply_row_by_taps(p, first, row, false);
+}
+
+INLINE void run_block(const cv_pointers *pointers, const cv_cpu_winograd *w, int64_t task, float *inputs, int tile) {
     const cv_cpu_layer *layer = &w->layer;
     range tiles = share_of(w->tiles, w->blocks, take_coordinate(&task, w->blocks));
     range panels = share_of(cv_divide_up(layer->outputs, layer->panel), w->parts, task);
     int64_t positions = (int64_t)(tile + 2) * (tile + 2), count = length_of(tiles),
             depth = cv_round_up(layer->inputs, LANES);
-    float *sums = inputs + positions * w->input_step;
+    float *sums = inputs + w->sums_offset;
+    // The tiles that fill up the last group must hold no subnormal numbers, which are slow.
+    if (w->transforms_taps && count % GROUP)
+        memset(inputs + count / GROUP * GROUP * positions * depth, 0,
+               (size_t)(GROUP * positions * depth) * sizeof(float));
     place places[CV_CPU_MAX_WINOGRAD_TILES];
     for (int64_t t = 0; t < count; t++) {
         places[t] = place_of_tile(w, tiles.first + t);
-        transform_input_tile(pointers, w, places[t], inputs + t * depth, tile);
+        int64_t offset = w->transforms_taps ? t / GROUP * GROUP * positions * depth + t % GROUP * LANES : t * depth;
+        transform_input_tile(pointers, w, places[t], inputs + offset, tile);
     }
 
-    product job = {.rows = 1, .columns = count, .taps = {1, 1, 1}, .depth = layer->inputs, .to.finish = &plain};
     for (int64_t channel = panels.first * layer->panel; channel < panels.end * layer->panel; channel += layer->panel) {
-        const float *bias = (float *)pointers->at[layer->weights.pointer] + channel * (1 + positions * layer->inputs);
+        const float *bias = (float *)pointers->at[layer->weights.pointer] +
+                            channel * (1 + (w->transforms_taps ? 9 : positions) * layer->inputs);
         int64_t width = cv_round_up(cv_smaller(layer->panel, layer->outputs - channel), LANES);
-        job.channels = width, job.upcoming = bias + width;
-        for (int64_t position = 0; position < positions; position++) {
-            job.x = (grid){inputs + position * w->input_step, 0, depth};
-            job.to.y = (grid){sums + position * w->sums_step, 0, width};
-            job.weights = job.upcoming;
-            job.upcoming += layer->inputs * width;
-            cv_multiply(&job);
-        }
+        panel_job p = {.w = w, .weights = bias + width, .inputs = inputs, .sums = sums, .tiles = count, .width = width};
+        if (CAN_TRANSFORM_TAPS && w->transforms_taps)
+            multiply_by_taps(&p);
+        else
+            multiply_by_transformed(&p, positions);
         for (int64_t t = 0; t < count; t++) {
             places[t].channel = channel;
             transform_sums_tile(pointers, w, places[t], sums + t * width, bias, tile);

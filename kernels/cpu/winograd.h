@@ -6,8 +6,16 @@
 enum { MAX_TILE = 4, MAX_SIDE = MAX_TILE + 2 };
 
 // Tiles of 4 interpolate at 0, +-near, +-far and infinity. These round less than 1 and 2 do, and are exact in binary.
-static const float near = 0.625F, far = 1.5F;
-static const float near2 = 0.625F * 0.625F, far2 = 1.5F * 1.5F;
+#define NEAR 0.625F
+#define FAR 1.5F
+#define SCALE(a, b) (1 / (2 * (a) * (a) * ((a) * (a) - (b) * (b))))
+static const float near = NEAR, far = FAR, near2 = NEAR * NEAR, far2 = FAR * FAR;
+static const float points[MAX_SIDE] = {0, NEAR, -NEAR, FAR, -FAR};
+static const float scales[MAX_SIDE] = {
+    1 / (NEAR * NEAR * FAR * FAR), SCALE(NEAR, FAR), SCALE(NEAR, FAR), SCALE(FAR, NEAR), SCALE(FAR, NEAR), 1};
+
+// A transformed tap is the taps' polynomial at a point, times that point's scale.
+INLINE vec evaluate_taps(vec g0, vec g1, vec g2, vec point) { return (g2 * point + g1) * point + g0; }
 
 INLINE void transform_inputs(vec *v, int64_t step, int tile) {
     vec d0 = v[0], d1 = v[step], d2 = v[2 * step], d3 = v[3 * step];
@@ -29,11 +37,7 @@ INLINE void transform_taps(vec *v, int64_t step, int tile) {
         v[step] = (g0 + g2 + g1) * 0.5F, v[2 * step] = (g0 + g2 - g1) * 0.5F, v[3 * step] = g2;
         return;
     }
-    float near_scale = 1 / (2 * near2 * (near2 - far2)), far_scale = 1 / (2 * far2 * (far2 - near2));
-    vec near_even = g0 + near2 * g2, far_even = g0 + far2 * g2;
-    v[0] = g0 * (1 / (near2 * far2));
-    v[step] = (near_even + near * g1) * near_scale, v[2 * step] = (near_even - near * g1) * near_scale;
-    v[3 * step] = (far_even + far * g1) * far_scale, v[4 * step] = (far_even - far * g1) * far_scale;
+    for (int i = 0; i < MAX_SIDE - 1; i++) v[i * step] = evaluate_taps(g0, g1, g2, splat(points[i])) * scales[i];
     v[5 * step] = g2;
 }
 

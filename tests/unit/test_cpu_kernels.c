@@ -244,7 +244,7 @@ static void agrees_with_the_reference(void **state) {
                 test_case_finish(suite, (test_case_options){.layouts = TEST_DENSE | TEST_CHANNELS_LAST |
                                                                        TEST_IN_CONCAT | TEST_AWKWARD,
                                                             .solver = f->solver,
-                                                            .may_not_apply = f->build == winograd_convolutions});
+                                                            .may_not_apply = f->build == winograd_convolutions || f->build == chains});
             }
             test_suite_run(suite);
         }

@@ -1,9 +1,19 @@
 // 3x3 convolutions of stride 1 by Winograd's transforms, which trade multiplications for larger weights.
 #include "solvers/cpu/cost.h"
 
-enum { THREADS, TILE, VECTORS, PARTS, BLOCK_TILES }; // a configuration's numbers
+#include <math.h>
+
+enum {
+    THREADS,
+    TILE,
+    VECTORS,
+    PARTS,
+    BLOCK_TILES
+}; // a configuration's numbers; 1 vector means that taps are transformed in registers
 
 enum { LEAST_INPUTS = 8 }; // with fewer channels the transforms cost more than they save
+
+static const double group_cycles = 118; // for a group of tiles, one input channel and a vector of taps
 
 static bool applies(const cv_cpu_node *d) {
     const cv_cpu_layer *layer = &d->layer;
@@ -30,21 +40,25 @@ static cv_cpu_winograd configure(const cv_cpu_kernels *kernels, cv_cpu_node *d, 
     const cv_cpu_slide *slides = d->layer.slides;
     int tile = numbers[TILE];
     d->layer.panel = cv_cpu_panel_for(kernels, d->layer.outputs, numbers[VECTORS]);
-    d->order.winograd_tile = tile;
+    d->order.winograd_tile = numbers[VECTORS] == 1 ? 1 : tile;
     cv_cpu_winograd w = {.x = d->x,
                          .y = d->y,
                          .tile = tile,
                          .tiles_down = tiles_along(&slides[CV_ROWS], tile),
                          .tiles_across = tiles_along(&slides[CV_COLUMNS], tile),
                          .parts = numbers[PARTS],
+                         .transforms_taps = numbers[VECTORS] == 1,
                          .writes_in_place = cv_cpu_is_channels_last(&d->y, d->layer.outputs)};
     w.tiles = d->batch[0] * w.tiles_down * slides[CV_ROWS].dilation * w.tiles_across * slides[CV_COLUMNS].dilation;
     w.blocks =
         cv_smaller(cv_round_up(cv_divide_up(w.tiles, numbers[BLOCK_TILES]), numbers[THREADS] / w.parts), w.tiles);
-    int64_t count = cv_divide_up(w.tiles, w.blocks);
-    w.input_step = position_step(count * cv_round_up(d->layer.inputs, kernels->lanes));
+    int64_t count = cv_round_up(cv_divide_up(w.tiles, w.blocks), w.transforms_taps ? CV_CPU_TILE_GROUP : 1);
+    int64_t positions = (tile + 2) * (tile + 2),
+            inputs = position_step(count * cv_round_up(d->layer.inputs, kernels->lanes));
+    w.input_step = w.transforms_taps ? CV_CPU_TILE_GROUP * kernels->lanes : inputs;
     w.sums_step = position_step(count * d->layer.panel);
-    w.slot_floats = (int64_t)(tile + 2) * (tile + 2) * (w.input_step + w.sums_step);
+    w.sums_offset = positions * inputs;
+    w.slot_floats = w.sums_offset + positions * w.sums_step;
     return w;
 }
 
@@ -61,11 +75,12 @@ static double estimate(const cv_problem *problem, const cv_cpu_node *d, const cv
     double per_vector = 4 + 4 * (double)w->slot_floats * sizeof(float) / (double)problem->target->cache_bytes;
     double transforms = positions * per_vector * (input_vectors + output_vectors) + 60 * (1 + (double)panels) +
                         pixels * output_vectors * cv_cpu_epilogue_cycles(&layer->epilogue);
+    double products = positions * cv_cpu_product_cycles(kernels, tiles, channels, layer->panel, inputs);
+    if (w->transforms_taps) products = ceil(tiles / CV_CPU_TILE_GROUP) * output_vectors * (inputs * group_cycles + 400);
     double input_bytes = turns * tiles * pixels * inputs * sizeof(float);
-    cv_cpu_load load = {.cycles =
-                            turns * (tiles * transforms +
-                                     positions * cv_cpu_product_cycles(kernels, tiles, channels, layer->panel, inputs)),
-                        .weight_bytes = positions * inputs * (double)channels * sizeof(float),
+    cv_cpu_load load = {.cycles = turns * (tiles * transforms + products),
+                        .weight_bytes =
+                            (w->transforms_taps ? 9 : positions) * inputs * (double)channels * sizeof(float),
                         .weight_passes = turns,
                         .local_bytes = input_bytes * (1 + (double)(channels * layer->epilogue.operand_count) / inputs),
                         .foreign_bytes = input_bytes * (1 - 1 / (double)w->parts)};
@@ -77,7 +92,8 @@ static double estimate(const cv_problem *problem, const cv_cpu_node *d, const cv
 // Lists the block size with the best estimate.
 static convoy_status offer(const cv_problem *problem, cv_cpu_node *d, cv_config config, cv_config_list *configs) {
     const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
-    int *numbers = config.numbers, step = kernels->tile_pixels[numbers[VECTORS]];
+    int *numbers = config.numbers,
+        step = numbers[VECTORS] == 1 ? CV_CPU_TILE_GROUP : kernels->tile_pixels[numbers[VECTORS]];
     int64_t panel = cv_cpu_panel_for(kernels, d->layer.outputs, numbers[VECTORS]);
     if (numbers[VECTORS] > 2 && panel < (int64_t)numbers[VECTORS] * kernels->lanes) return CONVOY_OK;
     if (numbers[PARTS] > cv_divide_up(d->layer.outputs, panel)) return CONVOY_OK;
@@ -98,7 +114,8 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
     int threads = cv_cpu_threads_for(problem, cv_cpu_layer_microseconds(problem));
     for (int tile = 2; tile <= 4; tile += 2)
         for (int parts = 1; parts <= threads; parts++)
-            for (int vectors = 2; vectors <= CV_CPU_MAX_VECTORS && threads % parts == 0; vectors++)
+            for (int vectors = tile == 4 && cv_cpu_kernels_of(problem)->can_transform_taps ? 1 : 2;
+                 vectors <= CV_CPU_MAX_VECTORS && threads % parts == 0; vectors++)
                 if (cv_cpu_kernels_of(problem)->tile_pixels[vectors])
                     CV_TRY(offer(problem, &d, (cv_config){.numbers = {threads, tile, vectors, parts}}, configs));
     return CONVOY_OK;
