@@ -241,10 +241,10 @@ static void agrees_with_the_reference(void **state) {
             test_suite *suite = suite_for(set, small ? 6 : 2, small ? 128 << 10 : 1 << 20);
             for (int i = 0; i < cases; i++) {
                 f->build(test_case_start(suite, "case %d on instruction set %d, machine %d", i, set, small));
-                test_case_finish(suite, (test_case_options){.layouts = TEST_DENSE | TEST_CHANNELS_LAST |
-                                                                       TEST_IN_CONCAT | TEST_AWKWARD,
-                                                            .solver = f->solver,
-                                                            .may_not_apply = f->build == winograd_convolutions || f->build == chains});
+                test_case_finish(suite, (test_case_options){
+                                            .layouts = TEST_DENSE | TEST_CHANNELS_LAST | TEST_IN_CONCAT | TEST_AWKWARD,
+                                            .solver = f->solver,
+                                            .may_not_apply = f->build == winograd_convolutions || f->build == chains});
             }
             test_suite_run(suite);
         }
