@@ -3,6 +3,7 @@
 #define CONVOY_CONVOY_H
 
 #include <convoy/base.h>
+#include <convoy/conv.h>
 #include <convoy/device.h>
 #include <convoy/model.h>
 

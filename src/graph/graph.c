@@ -101,6 +101,7 @@ static double steps_per_element(const cv_graph *graph, const cv_node *node) {
     }
     if (op->kind == CV_OP_CONV) steps *= (double)x->dims[1] / (double)op->conv.groups;
     if (op->kind == CV_OP_MATMUL) steps = (double)x->dims[x->rank - 1];
+    if (op->kind == CV_OP_CONV_WEIGHTS) steps = (double)cv_tensor_elements(&cv_node_input(graph, node, 1)->tensor);
     if (op->kind == CV_OP_SUPPRESS) steps = (double)x->dims[1] * (double)op->suppress.limit;
     if (op->kind == CV_OP_ROI_ALIGN) steps = (double)CV_MAX_ROI_SAMPLES * CV_MAX_ROI_SAMPLES;
     for (int i = 0; op->kind == CV_OP_RESAMPLE && i < op->resample.axis_count; i++)

@@ -12,6 +12,9 @@ typedef enum cv_op_kind {
     CV_OP_CONV,
     // a [batch..., M, K] and b [batch..., K, N], whose batch axes broadcast; then the epilogue's operands.
     CV_OP_MATMUL,
+    // The gradient of a convolution's weights, [K, C / groups, taps...], from x [N, C, spatial...] and dy [N, K,
+    // spatial...]; then the epilogue's operands. Its parameters are the convolution's, which is not transposed.
+    CV_OP_CONV_WEIGHTS,
     CV_OP_POINTWISE, // the formula's operands, which broadcast to the output
     CV_OP_REDUCE,    // x; the reduced axes stay, with size 1
     CV_OP_NORMALIZE, // x; then the epilogue's operands

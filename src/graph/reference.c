@@ -7,6 +7,7 @@
 static cv_reference_operator *const operators[CV_OP_COUNT] = {
     [CV_OP_CONV] = cv_reference_conv,
     [CV_OP_MATMUL] = cv_reference_matmul,
+    [CV_OP_CONV_WEIGHTS] = cv_reference_conv_weights,
     [CV_OP_POINTWISE] = cv_reference_pointwise,
     [CV_OP_REDUCE] = cv_reference_reduce,
     [CV_OP_NORMALIZE] = cv_reference_normalize,

@@ -201,6 +201,27 @@ static convoy_status conv_rule(const cv_graph *graph, const cv_node *node, cv_te
     return check_epilogue(graph, node, CV_CONV_OPERANDS, out);
 }
 
+static convoy_status conv_weights_rule(const cv_graph *graph, const cv_node *node, cv_tensor *out) {
+    const cv_tensor *x = input(graph, node, 0), *dy = input(graph, node, 1);
+    int64_t groups = node->op.conv.groups;
+    CV_TRY(require_float(x));
+    CV_TRY(require_float(dy));
+    CV_TRY(require_images(x));
+    bool fits = dy->rank == x->rank && dy->dims[0] == x->dims[0] && !node->op.conv.transposed;
+    for (int i = 2; fits && i < x->rank; i++) {
+        int64_t size = x->dims[i];
+        CV_TRY(slide_window(&node->op.conv.window, i - 2, false, &size));
+        fits = size == dy->dims[i];
+        out->dims[i] = node->op.conv.window.taps[i - 2];
+    }
+    REQUIRE(fits, "the gradient %s is not shaped as a convolution of %s", CV_SHAPE_TEXT(dy), CV_SHAPE_TEXT(x));
+    REQUIRE(groups > 0 && x->dims[1] % groups == 0 && dy->dims[1] % groups == 0,
+            "group %" PRId64 " does not divide the channels of %s and %s", groups, CV_SHAPE_TEXT(x), CV_SHAPE_TEXT(dy));
+    out->dims[0] = dy->dims[1];
+    out->dims[1] = x->dims[1] / groups;
+    return check_epilogue(graph, node, 2, out);
+}
+
 static convoy_status matmul_rule(const cv_graph *graph, const cv_node *node, cv_tensor *out) {
     const cv_tensor *a = input(graph, node, 0), *b = input(graph, node, 1);
     CV_TRY(require_float(a));
@@ -445,6 +466,7 @@ static const struct {
 } primitives[CV_OP_COUNT] = {
     [CV_OP_CONV] = {"conv", conv_rule, CV_CONV_OPERANDS, INT_MAX, 1, 1U << CV_CONV_BIAS},
     [CV_OP_MATMUL] = {"matmul", matmul_rule, 2, INT_MAX, 1, 0},
+    [CV_OP_CONV_WEIGHTS] = {"conv_weights", conv_weights_rule, 2, INT_MAX, 1, 0},
     [CV_OP_POINTWISE] = {"pointwise", pointwise_rule, 1, CV_MAX_OPERANDS, 1, 0},
     [CV_OP_REDUCE] = {"reduce", reduce_rule, 1, 1, 1, 0},
     [CV_OP_NORMALIZE] = {"normalize", normalize_rule, 1, INT_MAX, 1, 0},

@@ -1,5 +1,7 @@
 #include "support/graphs.h"
 
+#include "graph/shapes.h"
+
 #include <math.h>
 
 cv_builder *test_graph_start(test_graph *g, uint64_t seed) {
@@ -53,6 +55,17 @@ int test_conv(test_graph *g, int x, int64_t outputs, cv_window window, int64_t g
     for (int i = 2; i < like.rank; i++) terms *= dims[i] = window.taps[i - 2];
     int weights = test_constant(g, like.dtype, sqrtf(3 / (float)terms), like.rank, dims);
     return cv_build_conv(&g->builder, x, weights, test_constant(g, CONVOY_FLOAT32, 0.5F, 1, dims), window, groups);
+}
+
+int test_conv_weights(test_graph *g, int x, int64_t outputs, cv_window window, int64_t groups) {
+    cv_tensor dy = cv_build_tensor(&g->builder, x);
+    dy.dims[1] = outputs;
+    for (int i = 0; i < dy.rank - 2; i++) {
+        int64_t padded = dy.dims[2 + i] + window.pads_before[i] + window.pads_after[i];
+        dy.dims[2 + i] = (padded - cv_window_extent(&window, i)) / window.strides[i] + 1;
+    }
+    cv_op op = {.kind = CV_OP_CONV_WEIGHTS, .operand_dtype = dy.dtype, .conv = {window, groups}};
+    return cv_build_node(&g->builder, &op, CV_VALUES(x, test_input(g, dy.dtype, dy.rank, dy.dims)));
 }
 
 int test_pool(test_graph *g, int x, cv_reduction kind, cv_window window) {

@@ -26,6 +26,8 @@ int test_per_channel(test_graph *g, int x); // a constant that broadcasts to x a
 
 // Constant weights in x's type, which keep the output as large as the input, and a bias.
 int test_conv(test_graph *g, int x, int64_t outputs, cv_window window, int64_t groups);
+// The gradient of such a convolution's weights, from x and a new input dy of x's type.
+int test_conv_weights(test_graph *g, int x, int64_t outputs, cv_window window, int64_t groups);
 int test_pool(test_graph *g, int x, cv_reduction kind, cv_window window);
 int test_normalize(test_graph *g, int x, cv_normalization kind, unsigned axes);
 int test_relu(test_graph *g, int x);

@@ -97,6 +97,46 @@ void cv_reference_conv(const cv_call *call) {
     cv_parallel_for(tiles, cv_parallel_threads(), conv_tile, (void *)call);
 }
 
+// Rows are one group's output channels, and columns are its input channels and taps.
+static void conv_weights_tile(void *user, int64_t task, int slot) {
+    (void)slot;
+    const cv_call *call = user;
+    const cv_array *x = &call->in[0], *dy = &call->in[1];
+    const cv_tensor *dw = &call->out->tensor;
+    int64_t outputs = dw->dims[0] / call->op->conv.groups;
+    int64_t first_column, first_output, taps[COLUMNS][CONVOY_MAX_RANK] = {0};
+    tile t = {0};
+    t.columns = take_tile(&task, cv_tensor_elements(dw) / dw->dims[0], COLUMNS, &first_column);
+    t.rows = take_tile(&task, outputs, ROWS, &first_output);
+    int64_t group = task, start[CONVOY_MAX_RANK] = {0, group * outputs + first_output};
+    for (int column = 0; column < t.columns; column++) {
+        int64_t rest = first_column + column;
+        for (int i = dw->rank - 1; i >= 1; i--) take_tile(&rest, dw->dims[i], 1, &taps[column][i]);
+    }
+    int64_t channel_step = cv_tensor_step(&x->tensor, 1);
+    CV_WALK(pixel, &dy->tensor, ~2U, start) {
+        int64_t offsets[COLUMNS];
+        for (int column = 0; column < t.columns; column++) {
+            offsets[column] = tap_offset(call, pixel.at, taps[column]);
+            if (offsets[column] != OUTSIDE) offsets[column] += taps[column][1] * channel_step;
+        }
+        add_outer_product(&t, dy, cv_offset_of(dy, pixel.at), cv_tensor_step(&dy->tensor, 1), x,
+                          group * dw->dims[1] * channel_step, offsets);
+    }
+    for (int row = 0; row < t.rows; row++)
+        for (int column = 0; column < t.columns; column++) {
+            taps[column][0] = start[1] + row;
+            cv_reference_finish(call, 2, taps[column], t.sums[row][column]);
+        }
+}
+
+void cv_reference_conv_weights(const cv_call *call) {
+    const cv_tensor *dw = &call->out->tensor;
+    int64_t groups = call->op->conv.groups, columns = cv_tensor_elements(dw) / dw->dims[0];
+    int64_t tiles = groups * cv_divide_up(dw->dims[0] / groups, ROWS) * cv_divide_up(columns, COLUMNS);
+    cv_parallel_for(tiles, cv_parallel_threads(), conv_weights_tile, (void *)call);
+}
+
 static void matmul_tile(void *user, int64_t task, int slot) {
     (void)slot;
     const cv_call *call = user;
