@@ -171,7 +171,11 @@ static int count_of_solver(const cv_config_list *configs, int from, int to, int 
 }
 
 static void add_trials(test_suite *suite, test_case *c, trial t, const test_case_options *options) {
-    cv_problem problem = {&suite->target, &c->scenes[t.layout].graph, c->g.graph.nodes.count, {0, 1, 2, 3}, t.general};
+    cv_problem problem = {.target = &suite->target,
+                          .graph = &c->scenes[t.layout].graph,
+                          .node_count = c->g.graph.nodes.count,
+                          .nodes = {0, 1, 2, 3},
+                          .general = t.general};
     cv_config_list configs = {0};
     assert_ok(cv_solvers_list(&problem, &configs));
     int most = options->most_configs && !is_exhaustive() ? options->most_configs : configs.count;
