@@ -5,8 +5,8 @@ static const convoy_device automatic = {CONVOY_DEVICE_AUTO, 0}, cpu = {CONVOY_DE
 
 typedef struct bad_machine {
     const char *variable, *value;
-    convoy_status status;
     const char *words;
+    convoy_status status;
     bool falls_to_cpu;
 } bad_machine;
 
@@ -26,14 +26,14 @@ static void open_on(void *argument) {
 static void an_unusable_gpu_is_reported_with_the_cure(void **state) {
     (void)state;
     bad_machine machines[] = {
-        {"SIM_GPUS", "0", CONVOY_ERROR_NO_DEVICE, "CUDA_VISIBLE_DEVICES", true},
-        {"SIM_START_RESULT", "34", CONVOY_ERROR_NO_DEVICE, "stub", true},
-        {"SIM_START_RESULT", "803", CONVOY_ERROR_NO_DEVICE, "restart the machine", false},
-        {"CONVOY_NVRTC", "/nowhere/libnvrtc.so.13", CONVOY_ERROR_NO_DEVICE, "Tried:\n  /nowhere/libnvrtc.so.13", false},
-        {"CONVOY_NVRTC", "libm.so.6", CONVOY_ERROR_NO_DEVICE, "has no nvrtcVersion", false},
-        {"SIM_DRIVER_VERSION", "12040", CONVOY_ERROR_NO_DEVICE, "needs a newer driver", false},
-        {"SIM_ARCHITECTURE", "sm_61", CONVOY_ERROR_NO_DEVICE, "install the CUDA 12 toolkit", false},
-        {"CONVOY_GPU_LIMIT", "sm_1", CONVOY_ERROR_INVALID_ARGUMENT, "use one of sm_60", false},
+        {"SIM_GPUS", "0", "CUDA_VISIBLE_DEVICES", CONVOY_ERROR_NO_DEVICE, true},
+        {"SIM_START_RESULT", "34", "stub", CONVOY_ERROR_NO_DEVICE, true},
+        {"SIM_START_RESULT", "803", "restart the machine", CONVOY_ERROR_NO_DEVICE, false},
+        {"CONVOY_NVRTC", "/nowhere/libnvrtc.so.13", "Tried:\n  /nowhere/libnvrtc.so.13", CONVOY_ERROR_NO_DEVICE, false},
+        {"CONVOY_NVRTC", "libm.so.6", "has no nvrtcVersion", CONVOY_ERROR_NO_DEVICE, false},
+        {"SIM_DRIVER_VERSION", "12040", "needs a newer driver", CONVOY_ERROR_NO_DEVICE, false},
+        {"SIM_ARCHITECTURE", "sm_61", "install the CUDA 12 toolkit", CONVOY_ERROR_NO_DEVICE, false},
+        {"CONVOY_GPU_LIMIT", "sm_1", "use one of sm_60", CONVOY_ERROR_INVALID_ARGUMENT, false},
     };
     for (size_t i = 0; i < sizeof machines / sizeof *machines; i++) test_in_child(open_on, &machines[i]);
 }

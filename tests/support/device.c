@@ -79,11 +79,12 @@ uint32_t test_read(convoy_stream stream, const uint32_t *words) {
 
 cv_launch test_step(uint32_t *out, const uint32_t *a, const uint32_t *b, bool slow) {
     cv_launch launch = {.cpu_kernel = cpu_step,
-                        .geometry = {{TASKS}, TASK_WORDS},
-                        .pointers = {{out, (void *)a, (void *)b}},
+                        .geometry = {.grid = {TASKS}, .threads = TASK_WORDS},
+                        .pointers.at = {[A] = (void *)a, [B] = (void *)b},
                         .sizes = slow ? &slow_wait : &no_wait,
                         .sizes_bytes = sizeof no_wait,
                         .overlaps = true};
+    launch.pointers.at[OUT] = out;
     cv_kernel *kernel = NULL;
     if (cv_device_target(test_device())->is_gpu) assert_ok(cv_kernels_load(test_device(), &gpu_step, 1, NULL, &kernel));
     launch.kernel = kernel;

@@ -167,9 +167,10 @@ static convoy_status compile(const cv_compiler *compiler, const char *name, cons
 }
 
 static convoy_status build_text(const cv_compiler *compiler, const char *name, const char *text, void **binary) {
-    bool seen[cv_embedded_file_count];
-    memset(seen, 0, sizeof seen);
+    bool *seen = calloc((size_t)cv_embedded_file_count, sizeof *seen);
+    if (!seen) return CV_OUT_OF_MEMORY();
     cv_hash key = hash_with_includes(compiler->identity, text, seen);
+    free(seen);
     size_t size;
     *binary = cv_cache_read("kernel", key, &size);
     if (*binary) return CONVOY_OK;
