@@ -10,6 +10,7 @@
 
 typedef struct note {
     bool wants_channels_last; // a convolution reads it
+    bool is_multiplied;       // a matmul reads it
     bool is_given;            // it is a view of an input or a constant, whose layout is not ours to choose
     bool settles;             // a view that has a storage of its own, which its source must then fill
 } note;
@@ -23,10 +24,11 @@ typedef struct layout {
 static note note_of(const layout *l, int value) { return value < l->value_count ? l->notes[value] : (note){0}; }
 static bool is_placed(const layout *l, int value) { return cv_edit_value(l->editor, value)->storage != CV_NONE; }
 
-static void mark_convolved_values(const layout *l) {
+static void mark_matrix_operands(const layout *l) {
     for (int n = l->node_count - 1; n >= 0; n--) {
         const cv_node *node = cv_edit_node(l->editor, n);
         cv_op_kind kind = node->op.kind;
+        for (int i = 0; i < 2 && kind == CV_OP_MATMUL; i++) l->notes[node->inputs[i]].is_multiplied = true;
         bool keeps_axes = kind == CV_OP_POOL || kind == CV_OP_RESAMPLE || kind == CV_OP_SLICE || kind == CV_OP_CONCAT;
         if (kind != CV_OP_CONV && !(keeps_axes && l->notes[node->outputs[0]].wants_channels_last)) continue;
         for (int i = 0; i < (kind == CV_OP_CONCAT ? node->input_count : 1); i++)
@@ -51,12 +53,15 @@ static const cv_tensor *find_leader(const layout *l, const cv_node *node, int ra
 static void choose_own_strides(const layout *l, const cv_node *node, int value) {
     cv_tensor *tensor = &cv_edit_value(l->editor, value)->tensor;
     const cv_tensor *leader = find_leader(l, node, tensor->rank);
+    int64_t alignment = l->editor->options->target->is_gpu ? 16 : 1;
     *tensor = cv_tensor_dense(tensor->dtype, tensor->rank, tensor->dims);
     if (node->op.kind == CV_OP_CONV || note_of(l, value).wants_channels_last ||
-        (leader && leader->rank > 3 && cv_tensor_step(leader, 1) == 1 && tensor->dims[1] > 1))
-        cv_strides_channels_last(tensor, l->editor->options->target->is_gpu ? 16 : 1);
-    else if (leader)
-        cv_strides_following(tensor, leader);
+        (leader && leader->rank > 3 && cv_tensor_step(leader, 1) == 1 && tensor->dims[1] > 1)) {
+        cv_strides_channels_last(tensor, alignment);
+        return;
+    }
+    if (leader) cv_strides_following(tensor, leader);
+    if (node->op.kind == CV_OP_MATMUL || note_of(l, value).is_multiplied) cv_strides_pad_rows(tensor, alignment);
 }
 
 static void sketch_view(const layout *l, const cv_node *node) {
@@ -213,7 +218,7 @@ static convoy_status place_forward(const layout *l) {
 
 static convoy_status lay_out(const layout *l) {
     CV_TRY(place_given_values(l));
-    mark_convolved_values(l);
+    mark_matrix_operands(l);
     sketch(l);
     CV_TRY(place_backward(l));
     return place_forward(l);

@@ -67,19 +67,18 @@ static bool takes_expectation(const cv_editor *editor, const cv_node *node) {
 
 static void weigh_node(const cv_editor *editor, cv_node *node, cv_range *ranges, fact *facts) {
     int y = node->outputs[0];
-    cv_range operands = CV_RANGE_USUAL;
+    cv_range operands = 0;
     ranges[y] = cv_node_range(editor, node, ranges, &operands);
     if (cv_op_is_matrix(node->op.kind)) {
         convoy_dtype *dtype = &node->op.operand_dtype;
-        if ((operands == CV_RANGE_EXTREME && *dtype == CONVOY_FLOAT16) || takes_expectation(editor, node))
+        if ((operands & CV_RANGE_EXTREME && *dtype == CONVOY_FLOAT16) || takes_expectation(editor, node))
             *dtype = CONVOY_FLOAT32;
         for (int i = 0; i < 2; i++) wish(facts, node->inputs[i], READ_BY_MATRIX, *dtype);
         if (facts[y].reaches_matrix) wish(facts, y, MADE_BY_MATRIX, *dtype);
     }
     if (node->op.kind == CV_OP_NORMALIZE && node->op.normalize.kind != CV_STANDARDIZE)
         wish(facts, node->inputs[0], MAY_GROW, CONVOY_FLOAT32);
-    if (ranges[y] != CV_RANGE_USUAL)
-        wish(facts, y, ranges[y] == CV_RANGE_GROWN ? MAY_GROW : MUST_BE_WIDE, CONVOY_FLOAT32);
+    if (ranges[y]) wish(facts, y, ranges[y] & CV_RANGE_EXTREME ? MUST_BE_WIDE : MAY_GROW, CONVOY_FLOAT32);
 }
 
 static convoy_status weigh_nodes(const cv_editor *editor, fact *facts) {

@@ -73,6 +73,13 @@ convoy_status cv_edit_rewrite(cv_editor *editor, int node, const cv_op *op, cons
     return release(editor, old.inputs, old.input_count);
 }
 
+convoy_status cv_edit_become(cv_editor *editor, int node, const cv_node *absorber, const cv_op *op, const int *inputs,
+                             int input_count) {
+    cv_edit_node(editor, node)->name = absorber->name;
+    cv_edit_node(editor, node)->source_op = absorber->source_op;
+    return cv_edit_rewrite(editor, node, op, inputs, input_count);
+}
+
 convoy_status cv_edit_forward(cv_editor *editor, int node, int value) {
     cv_op op = cv_reshape_to(cv_edit_tensor(editor, cv_edit_node(editor, node)->outputs[0]));
     return cv_edit_rewrite(editor, node, &op, &value, 1);
@@ -96,36 +103,29 @@ static cv_node named_after(const cv_editor *editor, int origin) {
 }
 
 convoy_status cv_edit_add(cv_editor *editor, int origin, const cv_op *op, const int *inputs, int input_count,
-                          const cv_tensor *like, int *output) {
-    cv_graph *graph = editor->graph;
-    cv_node node = named_after(editor, origin);
-    cv_value value = {.tensor = cv_tensor_dense(like->dtype, like->rank, like->dims),
-                      .producer = graph->nodes.count,
-                      .storage = CV_NONE};
-    CV_TRY(fill_node(editor, &node, op, inputs, input_count));
-    *output = node.outputs[0] = graph->values.count;
-    CV_TRY(CV_APPEND(&graph->values, value));
-    CV_TRY(CV_APPEND(&graph->nodes, node));
-    return cover_values(editor);
-}
-
-convoy_status cv_edit_add_view(cv_editor *editor, int origin, const cv_op *op, int input, int *output) {
+                          int *output) {
     cv_node node = named_after(editor, origin);
     node.op = *op;
-    node.inputs = &input;
-    node.input_count = 1;
+    node.inputs = (int *)inputs;
+    node.input_count = input_count;
     CV_TRY(cv_graph_add_node(editor->graph, &node));
+    if (cv_edit_producer(editor, node.outputs[0])) use(editor, inputs, input_count);
     *output = node.outputs[0];
-    if (cv_edit_producer(editor, *output)) use(editor, &input, 1);
     return cover_values(editor);
 }
 
 convoy_status cv_edit_add_copy(cv_editor *editor, int origin, int input, convoy_dtype dtype, int *output) {
-    cv_tensor like = *cv_edit_tensor(editor, input);
-    cv_formula formula = {.count = 1, .terms = {{.kind = CV_TERM_OPERAND, .dtype = like.dtype}}};
-    like.dtype = dtype;
-    return cv_edit_add(editor, origin, &(cv_op){.kind = CV_OP_POINTWISE, .formula = &formula}, &input, 1, &like,
-                       output);
+    cv_graph *graph = editor->graph;
+    const cv_tensor *x = cv_edit_tensor(editor, input);
+    cv_formula formula = {.count = 1, .terms = {{.kind = CV_TERM_OPERAND, .dtype = x->dtype}}};
+    cv_node node = named_after(editor, origin);
+    cv_value value = {
+        .tensor = cv_tensor_dense(dtype, x->rank, x->dims), .producer = graph->nodes.count, .storage = CV_NONE};
+    CV_TRY(fill_node(editor, &node, &(cv_op){.kind = CV_OP_POINTWISE, .formula = &formula}, &input, 1));
+    *output = node.outputs[0] = graph->values.count;
+    CV_TRY(CV_APPEND(&graph->values, value));
+    CV_TRY(CV_APPEND(&graph->nodes, node));
+    return cover_values(editor);
 }
 
 convoy_status cv_edit_copy_output(cv_editor *editor, int output) {

@@ -38,16 +38,20 @@ bool cv_edit_is_only_reader(const cv_editor *editor, const cv_node *node, int va
 
 // Makes a node compute its present outputs another way. The inputs and the formula are copied.
 convoy_status cv_edit_rewrite(cv_editor *editor, int node, const cv_op *op, const int *inputs, int input_count);
+// The same, and the node takes the name of `absorber`, whose work it now does.
+convoy_status cv_edit_become(cv_editor *editor, int node, const cv_node *absorber, const cv_op *op, const int *inputs,
+                             int input_count);
 // Makes a node give the elements of `value`, in the node's own shape.
 convoy_status cv_edit_forward(cv_editor *editor, int node, int value);
 convoy_status cv_edit_set_input(cv_editor *editor, int node, int input, int value);
 
 // These add a node that is named after node `origin`, and give its output.
-// A node whose output has the type and sizes of `like`; it is never folded.
+// The first two fold a node of constants.
 convoy_status cv_edit_add(cv_editor *editor, int origin, const cv_op *op, const int *inputs, int input_count,
-                          const cv_tensor *like, int *output);
-// A view of one value, which is folded if that is a constant.
-convoy_status cv_edit_add_view(cv_editor *editor, int origin, const cv_op *op, int input, int *output);
+                          int *output);
+static inline convoy_status cv_edit_add_view(cv_editor *editor, int origin, const cv_op *op, int input, int *output) {
+    return cv_edit_add(editor, origin, op, &input, 1, output);
+}
 // `origin` may be CV_NONE.
 convoy_status cv_edit_add_copy(cv_editor *editor, int origin, int input, convoy_dtype dtype, int *output);
 // Makes the graph's output number `output` a copy of what it was.

@@ -133,9 +133,7 @@ static convoy_status fold(cv_editor *editor, int n, cv_node conv, const affine *
         double before = old ? cv_load_float(old->constant, old->tensor.dtype, k) : 0;
         bias[k] = (float)(before * channels[k].scale + channels[k].shift);
     }
-    cv_edit_node(editor, n)->name = conv.name;
-    cv_edit_node(editor, n)->source_op = conv.source_op;
-    return cv_edit_rewrite(editor, n, &conv.op, inputs, CV_CONV_OPERANDS);
+    return cv_edit_become(editor, n, &conv, &conv.op, inputs, CV_CONV_OPERANDS);
 }
 
 convoy_status cv_fold_affine(cv_editor *editor, int n) {

@@ -18,7 +18,7 @@ static bool compose_epilogue(const cv_editor *editor, const cv_node *node, int v
 }
 
 static convoy_status fuse(cv_editor *editor, int n, const int *depths) {
-    cv_node *node = cv_edit_node(editor, n);
+    const cv_node *node = cv_edit_node(editor, n);
     cv_bound_formula epilogue, candidate;
     int chosen = CV_NONE;
     for (int i = 0; i < node->input_count; i++) {
@@ -37,9 +37,7 @@ static convoy_status fuse(cv_editor *editor, int n, const int *depths) {
     for (int i = 1; i < epilogue.operand_count; i++) inputs[count++] = epilogue.operands[i];
     cv_op op = host->op;
     op.formula = &epilogue.formula;
-    node->name = host->name;
-    node->source_op = host->source_op;
-    return cv_edit_rewrite(editor, n, &op, inputs, count);
+    return cv_edit_become(editor, n, host, &op, inputs, count);
 }
 
 convoy_status cv_fuse_epilogues(cv_editor *editor) {

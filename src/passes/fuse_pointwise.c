@@ -1,34 +1,67 @@
 // Makes one formula of pointwise nodes. Each node takes in every producer that nothing else reads, again and again,
-// which closes diamonds as well as chains.
+// which closes diamonds as well as chains. What no epilogue has taken is later fused even where that repeats work.
 #include "passes/bound_formula.h"
 #include "passes/pipeline.h"
 
-// A formula that is broadcast is computed again for every element. A CPU gains from that only if it is this short; on
-// a GPU the launch always costs more.
-enum { MOST_TERMS_REPEATED_ON_CPU = 5 };
+#include <stdlib.h>
 
-static bool may_take(const cv_editor *editor, const cv_node *node, int value, bool broadcast) {
+enum {
+    // A CPU gains from computing a formula again only if it is this short. On a GPU the launch always costs more.
+    MOST_TERMS_REPEATED_ON_CPU = 5,
+    // A formula with several readers is copied into them only while they load no more than this many activations.
+    MOST_LOADS_REPEATED = 3,
+};
+
+// `must_exist` is null if no work may be repeated. Else it marks the values that more than pointwise nodes read.
+static bool may_take(const cv_editor *editor, const cv_node *node, int value, const bool *must_exist) {
     const cv_node *producer = cv_edit_made_by(editor, value, CV_OP_POINTWISE);
-    if (!producer || !cv_edit_is_only_reader(editor, node, value)) return false;
-    if (cv_same_sizes(cv_edit_tensor(editor, value), cv_edit_tensor(editor, node->outputs[0]))) return true;
-    return broadcast && (editor->options->target->is_gpu || producer->op.formula->count <= MOST_TERMS_REPEATED_ON_CPU);
+    if (!producer) return false;
+    if (cv_edit_is_only_reader(editor, node, value) &&
+        cv_same_sizes(cv_edit_tensor(editor, value), cv_edit_tensor(editor, node->outputs[0])))
+        return true;
+    return must_exist && !must_exist[value] &&
+           (editor->options->target->is_gpu || producer->op.formula->count <= MOST_TERMS_REPEATED_ON_CPU);
 }
 
-static convoy_status fuse(cv_editor *editor, int n, bool broadcast) {
+static int count_activations(const cv_editor *editor, const cv_bound_formula *bound) {
+    int count = 0;
+    for (int i = 0; i < bound->operand_count; i++) count += !cv_edit_value(editor, bound->operands[i])->constant;
+    return count;
+}
+
+static convoy_status fuse(cv_editor *editor, int n, const bool *must_exist) {
     const cv_node *node = cv_edit_node(editor, n);
-    if (node->op.kind != CV_OP_POINTWISE) return CONVOY_OK;
-    for (int i = 0; i < node->input_count; i++) {
+    if (node->op.kind != CV_OP_POINTWISE || !cv_edit_is_live(editor, node)) return CONVOY_OK;
+    for (int i = 0, taken = 0; i < node->input_count && taken < CV_MAX_TERMS; i++) {
         int value = node->inputs[i];
-        if (!may_take(editor, node, value, broadcast)) continue;
+        if (!may_take(editor, node, value, must_exist)) continue;
         cv_bound_formula outer = cv_bound_formula_of(editor, node), fused;
         cv_bound_formula inner = cv_bound_formula_of(editor, cv_edit_producer(editor, value));
-        if (!cv_bound_formula_compose(editor, &outer, value, &inner, &fused) || !fused.operand_count) continue;
+        if (!cv_bound_formula_compose(editor, &outer, value, &inner, &fused) || !fused.operand_count ||
+            (!cv_edit_is_only_reader(editor, node, value) && count_activations(editor, &fused) > MOST_LOADS_REPEATED))
+            continue;
         CV_TRY(cv_edit_rewrite(editor, n, &(cv_op){.kind = CV_OP_POINTWISE, .formula = &fused.formula}, fused.operands,
                                fused.operand_count));
         i = -1;
+        taken++;
     }
     return CONVOY_OK;
 }
 
-convoy_status cv_fuse_pointwise(cv_editor *editor, int n) { return fuse(editor, n, false); }
-convoy_status cv_fuse_broadcast_pointwise(cv_editor *editor, int n) { return fuse(editor, n, true); }
+convoy_status cv_fuse_pointwise(cv_editor *editor, int n) { return fuse(editor, n, NULL); }
+
+convoy_status cv_fuse_repeating_pointwise(cv_editor *editor) {
+    const cv_graph *graph = editor->graph;
+    bool *must_exist = calloc((size_t)graph->values.count + 1, sizeof(bool));
+    if (!must_exist) return CV_OUT_OF_MEMORY();
+    for (int i = 0; i < graph->outputs.count; i++) must_exist[graph->outputs.items[i]] = true;
+    for (int n = 0; n < graph->nodes.count; n++) {
+        const cv_node *node = cv_edit_node(editor, n);
+        for (int i = 0; i < node->input_count && node->op.kind != CV_OP_POINTWISE; i++)
+            if (node->inputs[i] != CV_NONE) must_exist[node->inputs[i]] = true;
+    }
+    convoy_status status = CONVOY_OK;
+    for (int n = graph->nodes.count - 1; n >= 0 && status == CONVOY_OK; n--) status = fuse(editor, n, must_exist);
+    free(must_exist);
+    return status;
+}

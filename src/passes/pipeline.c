@@ -13,16 +13,30 @@ typedef struct step {
 static const step pipeline[] = {
     {.forward = cv_choose_operand_type}, // while the types are still the model's
     {.forward = cv_simplify_views},
+    {.whole = cv_regroup_concats},
     {.whole = cv_nest_concats},
+    // These look for single operators, and so come before any fusion.
+    {.forward = cv_find_standardization},
+    {.forward = cv_unmerge_normalized_axes},
+    {.forward = cv_sink_scales},
     {.forward = cv_fold_padding},
-    {.forward = cv_hoist_pointwise}, // single operators, so that a bias behind a view can be folded
+    {.forward = cv_fold_space_to_depth},
+    {.forward = cv_hoist_pointwise}, // so that a bias behind a view can be folded
     {.backward = cv_fold_affine},
+    {.forward = cv_average_first},
+    // Formulas are made whole, brought next to a node that can absorb them, and absorbed.
+    {.forward = cv_simplify_views},
     {.backward = cv_fuse_pointwise},
-    {.forward = cv_hoist_pointwise}, // whole diamonds
+    {.forward = cv_join_pointwise},
+    {.forward = cv_distribute_pointwise},
+    {.forward = cv_hoist_pointwise},
     {.forward = cv_simplify_views},
     {.backward = cv_fuse_pointwise},
     {.whole = cv_fuse_epilogues},
-    {.backward = cv_fuse_broadcast_pointwise}, // what no epilogue took
+    // For the formulas and copies that are left.
+    {.whole = cv_fuse_repeating_pointwise},
+    {.forward = cv_broadcast_upsampling},
+    {.forward = cv_interleave_concats},
     {.whole = cv_drop_casts},
     {.whole = cv_separate_outputs},
     {.whole = cv_choose_precision},

@@ -7,8 +7,6 @@
 
 static const float largest_half = 65504, smallest_normal_half = 0x1p-14F;
 
-static cv_range wider(cv_range a, cv_range b) { return a > b ? a : b; }
-
 // This reads every weight of a model, so it works in blocks that the compiler vectorises. Infinity counts as 0.
 static float largest_magnitude(const cv_value *value) {
     enum { BLOCK = 64 };
@@ -34,24 +32,30 @@ static float largest_magnitude(const cv_value *value) {
 // What is known of a term or a value.
 typedef struct estimate {
     cv_range range;
-    bool is_constant, is_tiny; // a tiny constant is harmless to add, but not to multiply by
+    bool is_constant, is_zero;
 } estimate;
 
 static estimate of_magnitude(float magnitude) {
-    return (estimate){magnitude > largest_half && isfinite(magnitude) ? CV_RANGE_EXTREME : CV_RANGE_USUAL, true,
-                      magnitude > 0 && magnitude < smallest_normal_half};
+    cv_range range = magnitude > largest_half && isfinite(magnitude)     ? CV_RANGE_HUGE
+                     : magnitude > 0 && magnitude < smallest_normal_half ? CV_RANGE_TINY
+                                                                         : 0;
+    return (estimate){range, true, magnitude == 0};
 }
 
 static estimate of_value(const cv_editor *editor, const cv_range *ranges, int value) {
-    const cv_value *v = value == CV_NONE ? NULL : cv_edit_value(editor, value);
-    if (!v || !v->constant) return (estimate){.range = v ? ranges[value] : CV_RANGE_USUAL};
+    if (value == CV_NONE) return of_magnitude(0);
+    const cv_value *v = cv_edit_value(editor, value);
+    if (!v->constant) return (estimate){.range = ranges[value]};
     return of_magnitude(v->tensor.dtype == CONVOY_FLOAT16 ? 1 : largest_magnitude(v));
 }
 
-static cv_range as_factor(estimate e) { return e.is_tiny ? CV_RANGE_EXTREME : e.range; }
+static cv_range of_sum(estimate a, estimate b) {
+    bool stays_tiny = (a.range & CV_RANGE_TINY || a.is_zero) && (b.range & CV_RANGE_TINY || b.is_zero);
+    return (a.range | b.range) & ~(stays_tiny ? 0U : CV_RANGE_TINY);
+}
 
 // A bound such as the largest float says nothing of what it bounds.
-static cv_range as_bound(estimate e) { return e.is_constant ? CV_RANGE_USUAL : e.range; }
+static cv_range as_bound(estimate e) { return e.is_constant ? 0 : e.range; }
 
 static cv_range term_range(const cv_term *term, const estimate *terms) {
     int arity = cv_term_arity(term->kind);
@@ -66,18 +70,16 @@ static cv_range term_range(const cv_term *term, const estimate *terms) {
     case CV_TERM_COS:
     case CV_TERM_TANH:
     case CV_TERM_ERF:
-    case CV_TERM_SIGMOID: return CV_RANGE_USUAL;
+    case CV_TERM_SIGMOID: return 0;
     case CV_TERM_MAX:
-    case CV_TERM_MIN: return wider(as_bound(a), as_bound(b));
-    case CV_TERM_SELECT: return wider(b.range, last.range);
+    case CV_TERM_MIN: return as_bound(a) | as_bound(b);
+    case CV_TERM_SELECT: return of_sum(b, last);
     case CV_TERM_EXP:
-    case CV_TERM_POW: return wider(a.range, CV_RANGE_GROWN);
-    case CV_TERM_MUL:
-    case CV_TERM_DIV: {
-        bool grows = term->kind == CV_TERM_MUL ? term->args[0] == term->args[1] : !b.is_constant;
-        return wider(wider(as_factor(a), as_factor(b)), grows ? CV_RANGE_GROWN : CV_RANGE_USUAL);
-    }
-    default: return wider(a.range, b.range);
+    case CV_TERM_POW: return a.range | CV_RANGE_GROWN;
+    case CV_TERM_MUL: return a.range | b.range | (term->args[0] == term->args[1] ? CV_RANGE_GROWN : 0);
+    case CV_TERM_DIV:
+        return a.range | (b.range & CV_RANGE_EXTREME ? CV_RANGE_EXTREME : 0) | (b.is_constant ? 0 : CV_RANGE_GROWN);
+    default: return of_sum(a, b);
     }
 }
 
@@ -107,17 +109,19 @@ static bool accumulates(const cv_op *op) {
 
 cv_range cv_node_range(const cv_editor *editor, const cv_node *node, const cv_range *ranges, cv_range *operands) {
     const cv_op *op = &node->op;
-    cv_range own = accumulates(op) ? CV_RANGE_GROWN : CV_RANGE_USUAL;
+    cv_range own = accumulates(op) ? CV_RANGE_GROWN : 0;
     if (cv_op_is_matrix(op->kind)) {
-        *operands = wider(as_factor(of_value(editor, ranges, node->inputs[0])),
-                          as_factor(of_value(editor, ranges, node->inputs[1])));
-        if (*operands == CV_RANGE_EXTREME) own = CV_RANGE_EXTREME;
-        if (op->kind == CV_OP_CONV) own = wider(own, of_value(editor, ranges, node->inputs[CV_CONV_BIAS]).range);
+        *operands = of_value(editor, ranges, node->inputs[0]).range | of_value(editor, ranges, node->inputs[1]).range;
+        own = of_sum((estimate){.range = *operands & CV_RANGE_EXTREME},
+                     of_value(editor, ranges, op->kind == CV_OP_CONV ? node->inputs[CV_CONV_BIAS] : CV_NONE));
     } else if (op->kind != CV_OP_POINTWISE && op->kind != CV_OP_NORMALIZE) {
-        for (int i = 0; i < node->input_count; i++)
-            if (node->inputs[i] != CV_NONE && cv_dtype_is_float(cv_edit_tensor(editor, node->inputs[i])->dtype))
-                own = wider(own, of_value(editor, ranges, node->inputs[i]).range);
-        if (op->kind == CV_OP_RESAMPLE) own = wider(own, of_magnitude(fabsf(op->resample.fill)).range);
+        for (int i = 0; i < node->input_count; i++) {
+            if (node->inputs[i] == CV_NONE || !cv_dtype_is_float(cv_edit_tensor(editor, node->inputs[i])->dtype))
+                continue;
+            estimate input = of_value(editor, ranges, node->inputs[i]);
+            own |= input.is_constant ? input.range & CV_RANGE_HUGE : input.range;
+        }
+        if (op->kind == CV_OP_RESAMPLE) own |= of_magnitude(fabsf(op->resample.fill)).range & CV_RANGE_HUGE;
     }
     return op->formula ? formula_range(editor, node, ranges, own) : own;
 }

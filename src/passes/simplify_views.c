@@ -1,5 +1,6 @@
 // Merges runs of views, and skips those that change nothing. A view that changes nothing becomes a Reshape to its
 // own shape, which its readers then look past.
+#include "passes/patterns.h"
 #include "passes/pipeline.h"
 
 #include <stdlib.h>
@@ -48,31 +49,6 @@ static bool keeps_order(const cv_editor *editor, const cv_node *node) {
     return cv_tensor_elements(x) == cv_tensor_elements(y);
 }
 
-// The Slice that makes `value`, if it cuts only an unbroken run out of `axis`.
-static const cv_node *run_along(const cv_editor *editor, int value, int axis) {
-    const cv_node *slice = cv_edit_made_by(editor, value, CV_OP_SLICE);
-    if (!slice) return NULL;
-    const cv_tensor *whole = cv_edit_tensor(editor, slice->inputs[0]);
-    for (int i = 0; i < whole->rank; i++) {
-        if (slice->op.slice.counts[i] > 1 && slice->op.slice.steps[i] != 1) return NULL;
-        if (i != axis && slice->op.slice.counts[i] != whole->dims[i]) return NULL;
-    }
-    return slice;
-}
-
-// How many of `parts`, from the first, put one value back together along `axis`; 0 if they do not.
-static int count_pieces(const cv_editor *editor, const int *parts, int count, int axis, int *whole) {
-    int64_t reached = 0;
-    for (int i = 0; i < count; i++) {
-        const cv_node *slice = run_along(editor, parts[i], axis);
-        if (!slice || slice->op.slice.starts[axis] != reached || (i && slice->inputs[0] != *whole)) return 0;
-        *whole = slice->inputs[0];
-        reached += slice->op.slice.counts[axis];
-        if (reached == cv_edit_tensor(editor, *whole)->dims[axis]) return i + 1;
-    }
-    return 0;
-}
-
 // Drops empty parts and undoes splits, so that the value that was split can be placed in the Concat.
 static convoy_status simplify_concat(cv_editor *editor, int n) {
     const cv_node *node = cv_edit_node(editor, n);
@@ -80,7 +56,7 @@ static convoy_status simplify_concat(cv_editor *editor, int n) {
     if (!parts) return CV_OUT_OF_MEMORY();
     for (int i = 0; i < node->input_count;) {
         int whole = CV_NONE;
-        int pieces = count_pieces(editor, node->inputs + i, node->input_count - i, node->op.concat.axis, &whole);
+        int pieces = cv_match_pieces(editor, node->inputs + i, node->input_count - i, node->op.concat.axis, &whole);
         int part = pieces ? whole : node->inputs[i];
         if (cv_tensor_elements(cv_edit_tensor(editor, part))) parts[count++] = part;
         i += pieces ? pieces : 1;

@@ -69,3 +69,11 @@ void cv_strides_following(cv_tensor *tensor, const cv_tensor *leader) {
             if (keys[j] < keys[i] || (keys[j] == keys[i] && j > i)) tensor->strides[i] *= tensor->dims[j];
     }
 }
+
+void cv_strides_pad_rows(cv_tensor *tensor, int64_t row_bytes) {
+    int64_t length = 1, multiple = cv_divide_up(row_bytes, (int64_t)convoy_dtype_size(tensor->dtype));
+    for (int i = 0; i < tensor->rank; i++)
+        if (cv_tensor_step(tensor, i) == 1) length = tensor->dims[i];
+    for (int i = 0; i < tensor->rank && length > multiple; i++)
+        if (tensor->strides[i] > 1) tensor->strides[i] = tensor->strides[i] / length * cv_round_up(length, multiple);
+}

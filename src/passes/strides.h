@@ -13,6 +13,9 @@ void cv_strides_channels_last(cv_tensor *tensor, int64_t pixel_bytes);
 // Dense, with the axes in the order in memory that they have in `leader`, which has the same rank.
 void cv_strides_following(cv_tensor *tensor, const cv_tensor *leader);
 
+// Spreads a dense tensor out, so that each of its innermost rows starts a multiple of `row_bytes` from the next.
+void cv_strides_pad_rows(cv_tensor *tensor, int64_t row_bytes);
+
 static inline bool cv_has_channels_innermost(const cv_tensor *tensor) {
     return tensor->rank > 3 && (tensor->dims[1] == 1 || tensor->strides[1] == 1);
 }

@@ -147,10 +147,38 @@ static int matmul(growth *w, int x) {
                            test_constant(&w->g, CONVOY_FLOAT32, 0.5F, CV_DIMS(1, 1, sizes(w, x).dims[3], 4)));
 }
 
-static int (*const moves[])(growth *, int) = {
-    conv,      conv,     conv,   conv,   transposed_conv, affine,      affine,    activation, activation, residual,
-    residual,  gate,     pool,   pad,    add_constant,    transpose,   transpose, reshape,    reshape,    slice,
-    normalize, upsample, concat, concat, split_and_join,  join_phases, matmul};
+static int scaled_matmul(growth *w, int x) {
+    int scaled = cv_build_binary(w->b, below(w, 2) ? CV_TERM_MUL : CV_TERM_DIV, cv_build_unary(w->b, CV_TERM_TANH, x),
+                                 test_scalar(&w->g, CONVOY_FLOAT32, below(w, 2) ? 0.5F : 2));
+    return cv_build_unary(w->b, CV_TERM_TANH,
+                          cv_build_matmul(w->b, scaled, cv_build_transpose(w->b, x, (int[]){0, 1, 3, 2})));
+}
+
+static int add_upsampled(growth *w, int x) {
+    int large = test_upsample(&w->g, x, 2);
+    return add_constant(w, cv_build_binary(w->b, CV_TERM_ADD, large, test_upsample(&w->g, activation(w, x), 2)));
+}
+
+static int shrink(growth *w, int x) {
+    return sizes(w, x).dims[2] > 1 && sizes(w, x).dims[3] > 1 ? test_pool(&w->g, x, CV_MEAN, cv_window_square(2, 2, 0))
+                                                              : x;
+}
+
+static int join_branches(growth *w, int x) {
+    int parts[2];
+    for (int i = 0; i < 2; i++)
+        parts[i] =
+            below(w, 2) ? activation(w, x) : test_conv(&w->g, x, sizes(w, x).dims[1], cv_window_square(1, 1, 0), 1);
+    return cv_build_concat(w->b, (int)below(w, 4), 2, parts);
+}
+
+static int (*const moves[])(growth *,
+                            int) = {conv,           conv,         conv,         conv,          transposed_conv, affine,
+                                    affine,         activation,   activation,   residual,      residual,        gate,
+                                    pool,           pad,          add_constant, transpose,     transpose,       reshape,
+                                    reshape,        slice,        normalize,    upsample,      concat,          concat,
+                                    split_and_join, join_phases,  matmul,       scaled_matmul, add_upsampled,   shrink,
+                                    join_branches,  join_branches};
 
 static void grow(growth *w, uint64_t seed) {
     w->b = test_graph_start(&w->g, seed);
