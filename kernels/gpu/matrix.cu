@@ -237,17 +237,18 @@ CV_DEVICE cv_place place_output(const cv_matrix_sizes &s, const tile &t, int row
     const pixel to = find_pixel(s, t.first_row + row);
     cv_place place = t.batch;
     place.exists = to.exists && column < s.columns;
+    if (column >= s.columns) column = 0;
     place.left = s.columns % out_width ? (int)cv_least<long long>(s.columns - column, out_width) : out_width;
 #pragma unroll
     for (int n = 0; n < CV_MATRIX_B; n++)
-        place.at[n] +=
-            to.image * (cv_index)s.image_steps[n] + (place.exists ? column : 0) * (cv_index)s.batch.lanes[n].step;
+        place.at[n] += to.image * (cv_index)s.image_steps[n] + column * (cv_index)s.batch.lanes[n].step;
 #pragma unroll
     for (int a = 0; a < axis_count; a++) {
         const cv_index at = to.at[a] * (cv_index)s.axes[a].phases + t.phases[a].first_output;
-        place.exists = place.exists && (!s.transposed || at < s.axes[a].outputs);
+        const bool is_within = !s.transposed || at < s.axes[a].outputs;
+        place.exists = place.exists && is_within;
 #pragma unroll
-        for (int n = 0; n < CV_MATRIX_B; n++) place.at[n] += at * (cv_index)s.axes[a].steps[n];
+        for (int n = 0; n < CV_MATRIX_B; n++) place.at[n] += (is_within ? at : 0) * (cv_index)s.axes[a].steps[n];
     }
     return place;
 }

@@ -102,6 +102,9 @@ CV_DEVICE cv_place cv_locate(const cv_space &space, cv_count run) {
     return place;
 }
 
+CV_DEVICE unsigned cv_narrow_pair(cv_float16, float low, float high) { return cv_narrow_halves(low, high); }
+CV_DEVICE unsigned cv_narrow_pair(cv_bfloat16, float low, float high) { return cv_narrow_bfloats(low, high); }
+
 // A run's elements, kept as whole words so that nothing has to wait for a load until it needs a number.
 template <class T, int width>
 struct cv_pack {
@@ -131,14 +134,25 @@ struct cv_pack {
         cv_pack pack = {};
 #pragma unroll
         for (int i = 0; i < width; i++) {
-            T element;
-            cv_assign(element, numbers[i]);
-            pack.put(i, element);
+            if constexpr (size == 2 && width > 1) {
+                if (i % 2) pack.words[i / 2] = cv_narrow_pair(T{}, (float)numbers[i - 1], (float)numbers[i]);
+            } else {
+                T element;
+                cv_assign(element, numbers[i]);
+                pack.put(i, element);
+            }
         }
         return pack;
     }
 
-    // Elements that do not exist are zero, except that padded access leaves those after the axis's end undefined.
+    CV_DEVICE cv_pack unless(bool replaced, const cv_pack &other) const {
+        cv_pack chosen;
+#pragma unroll
+        for (int w = 0; w < (int)sizeof words / 4; w++) chosen.words[w] = replaced ? other.words[w] : words[w];
+        return chosen;
+    }
+
+    // Elements that do not exist are zero, but padded access leaves those after the axis's end undefined.
     static CV_DEVICE cv_pack load(const void *tensor, cv_index offset, const cv_lanes &lanes, int left, bool exists) {
         cv_pack pack = {};
 #pragma unroll
@@ -176,9 +190,10 @@ struct cv_pack {
     }
 };
 
+// It loads even a run that does not exist. Loads without conditions are all issued before any is waited for.
 template <class T, int width>
 CV_DEVICE cv_pack<T, width> cv_load(const cv_pointers &p, int tensor, const cv_space &space, const cv_place &place) {
-    return cv_pack<T, width>::load(p.at[tensor], place.at[tensor], space.lanes[tensor], place.left, place.exists);
+    return cv_pack<T, width>::load(p.at[tensor], place.at[tensor], space.lanes[tensor], place.left, true);
 }
 
 template <class T, class Number, int width>

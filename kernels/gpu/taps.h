@@ -5,7 +5,7 @@
 #include "gpu/space.h"
 
 struct cv_tap {
-    cv_index offset; // from the thread's own offset in x
+    cv_index offset; // from the thread's own offset in x; it stays within x even if the tap does not exist
     float weight;
     bool exists;
     cv_index position; // for a pool: among the pixels of x
@@ -21,8 +21,14 @@ struct cv_tap {
 
 typedef cv_pack<X_TYPE, WIDTH> cv_tap_run;
 
+// TEAM lanes of a warp, this far apart, may share the taps of one run.
+constexpr int cv_team_spacing = CV_WARP_SIZE / TEAM;
+CV_DEVICE int cv_team_rank() { return TEAM > 1 ? (unsigned)cv_thread() % CV_WARP_SIZE / cv_team_spacing : 0; }
+
 CV_DEVICE cv_place cv_own_place(const cv_tap_sizes &s) {
-    cv_place place = cv_locate<WIDTH>(s.space, cv_global_thread(THREADS));
+    const cv_count thread = cv_global_thread(THREADS);
+    cv_place place = cv_locate<WIDTH>(
+        s.space, TEAM > 1 ? thread / CV_WARP_SIZE * cv_team_spacing + thread % cv_team_spacing : thread);
     place.pin(CV_X + 1);
     return place;
 }
@@ -31,11 +37,12 @@ CV_DEVICE cv_count cv_tap_count(const cv_tap_sizes &s) {
     return (cv_count)(s.axes[0].taps * s.axes[1].taps * s.axes[2].taps);
 }
 
-// Calls visit(tap, run) for each of `count` taps, in order; the run of one that does not exist is zero. find(t) gives
-// tap t. With `follows`, the first taps are found before cv_follow, which is then called here.
+// Calls visit(tap, run) for each of `count` taps, in order, with `absent` as the run of one that does not exist.
+// find(t) gives tap t. With `follows`, all threads have one count, and this calls cv_follow once the first taps are
+// found.
 template <bool follows, class Find, class Visit>
 CV_DEVICE void cv_visit_taps(const cv_pointers &p, const cv_tap_sizes &s, const cv_place &place, cv_count count,
-                             Find find, Visit visit) {
+                             Find find, Visit visit, const cv_tap_run &absent = {}) {
     cv_tap taps[BATCH];
     auto find_from = [&](cv_count first) {
 #pragma unroll
@@ -53,11 +60,11 @@ CV_DEVICE void cv_visit_taps(const cv_pointers &p, const cv_tap_sizes &s, const 
         cv_tap_run runs[BATCH];
 #pragma unroll
         for (int i = 0; i < BATCH; i++)
-            runs[i] = cv_tap_run::load(p.at[CV_X], place.at[CV_X] + taps[i].offset, s.space.lanes[CV_X], place.left,
-                                       place.exists && taps[i].exists);
+            runs[i] =
+                cv_tap_run::load(p.at[CV_X], place.at[CV_X] + taps[i].offset, s.space.lanes[CV_X], place.left, true);
 #pragma unroll
         for (int i = 0; i < BATCH; i++)
-            if (first + i < count) visit(taps[i], runs[i]);
+            if (first + i < count) visit(taps[i], runs[i].unless(!taps[i].exists, absent));
     }
 }
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum { WIDTH, TEAM, TEAMS, ITEMS, PARTS };
-enum { MOST_TOTAL_BYTES = 16, MOST_PARTS = 256, MOST_CONFIGS = 8 };
+enum { MOST_TOTAL_BYTES = 16, MOST_PARTS = 256, MOST_CONFIGS = 6 };
 
 typedef struct reduction {
     cv_frame frame;
@@ -80,7 +80,7 @@ static double estimate(const reduction *r, const cv_reduce_sizes *s, const int *
                           .instructions = runs * (6 + width * (r->normalizes ? 12 : 2)) +
                                           (merges + rounds) * (r->across ? width : 1) * (r->normalizes ? 10 : 2)};
     double first = cv_traffic_microseconds(target, &traffic);
-    return numbers[PARTS] == 1 ? first : r->normalizes ? 1.8 * first : first + 1.3;
+    return numbers[PARTS] == 1 ? first : r->normalizes ? 1.8 * first : first + 1.2 + 0.002 * numbers[PARTS];
 }
 
 static int power_of_two_above(int64_t number, int most) {
@@ -89,12 +89,16 @@ static int power_of_two_above(int64_t number, int most) {
     return power;
 }
 
-// Keeps the few configurations of lowest estimate, from `first` on.
+// Keeps, from `first` on, the few configurations of lowest estimate that take one launch, and the few that take two.
 static convoy_status keep_best(cv_config config, int first, cv_config_list *configs) {
-    if (configs->count - first < MOST_CONFIGS) return CV_APPEND(configs, config);
-    cv_config *worst = &configs->items[first];
-    for (int i = first; i < configs->count; i++)
-        if (configs->items[i].microseconds > worst->microseconds) worst = &configs->items[i];
+    cv_config *worst = NULL;
+    int kept = 0;
+    for (int i = first; i < configs->count; i++) {
+        cv_config *other = &configs->items[i];
+        if ((other->numbers[PARTS] > 1) != (config.numbers[PARTS] > 1)) continue;
+        if (!kept++ || other->microseconds > worst->microseconds) worst = other;
+    }
+    if (kept < MOST_CONFIGS) return CV_APPEND(configs, config);
     if (config.microseconds < worst->microseconds) *worst = config;
     return CONVOY_OK;
 }

@@ -6,7 +6,7 @@
 #include <math.h>
 
 enum { THREADS = 128 };
-enum { WIDTH };
+enum { WIDTH, TEAM };
 enum { MOST_UNSORTED_UPDATES = 64 }; // every thread of a scatter looks through this many; sorting costs a launch
 
 typedef struct tapping {
@@ -177,16 +177,46 @@ static bool set_width(tapping *t, int width) {
         bool shares_taps = true;
         for (int i = 0; i < CV_SPACE_TENSORS; i++)
             shares_taps = shares_taps && !(t->steering >> i & 1 && t->sizes.space.lanes[i].step);
-        if (width == 1 || (shares_taps && width < 2 * t->sizes.space.run_length)) return true;
+        if (width == 1 || (shares_taps && (t->frame.problem->general || width < 2 * t->sizes.space.run_length)))
+            return true;
     }
     return false;
 }
 
-// Even batches of as many taps as there are registers for.
-static int64_t batch_of(const tapping *t, int width) {
-    int64_t run_bytes = width * (int64_t)convoy_dtype_size(cv_frame_tensor(&t->frame, CV_X)->dtype);
-    if (t->frame.problem->general) return 4;
-    return cv_divide_up(t->taps, cv_divide_up(t->taps, run_bytes > 8 ? 16 : 27));
+// Even batches of as many of a thread's taps as there are registers for.
+static int64_t batch_of(const tapping *t, const int *numbers) {
+    int64_t run_bytes = numbers[WIDTH] * (int64_t)convoy_dtype_size(cv_frame_tensor(&t->frame, CV_X)->dtype);
+    int64_t taps = cv_divide_up(t->taps, numbers[TEAM]);
+    return t->frame.problem->general ? 4 : cv_divide_up(taps, cv_divide_up(taps, run_bytes > 8 ? 16 : 27));
+}
+
+static int64_t count_blocks(const tapping *t, const int *numbers) {
+    return cv_divide_up(t->sizes.space.count * numbers[TEAM], THREADS);
+}
+
+static convoy_status offer(const tapping *t, cv_config config, cv_config_list *configs) {
+    const cv_problem *problem = t->frame.problem;
+    const cv_space *space = &t->sizes.space;
+    int width = config.numbers[WIDTH], team = config.numbers[TEAM];
+    double taps = (double)cv_divide_up(t->taps, team);
+    cv_traffic traffic = {.blocks = count_blocks(t, config.numbers),
+                          .threads = THREADS,
+                          .bytes = cv_problem_work(problem).bytes,
+                          .trips = taps / (double)batch_of(t, config.numbers) + 0.06 * log2(team),
+                          .accesses = taps * cv_frame_accesses(&t->frame, space, CV_X, width) +
+                                      cv_frame_accesses(&t->frame, space, CV_Y, width),
+                          .instructions = 30 + (taps + log2(team)) * (8 + 2 * width)};
+    config.microseconds = cv_traffic_microseconds(problem->target, &traffic);
+    if (sorts_first(t)) config.microseconds += cv_gpu_sort_microseconds(1, t->sizes.count);
+    return CV_APPEND(configs, config);
+}
+
+// Threads share the window of a pool of floats, if each is left with a few taps.
+static int64_t largest_team(const tapping *t) {
+    const cv_node *node = t->frame.node;
+    bool shares = node->op.kind == CV_OP_POOL && node->output_count == 1 &&
+                  cv_dtype_is_float(cv_frame_tensor(&t->frame, CV_X)->dtype);
+    return shares ? cv_smaller(t->taps / 6, 16) : 1;
 }
 
 static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
@@ -194,19 +224,10 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
     tapping t = describe(problem);
     for (int width = cv_frame_full_width(&t.frame); width; width /= 2) {
         if (!set_width(&t, width)) continue;
-        const cv_space *space = &t.sizes.space;
-        double taps = (double)t.taps;
-        cv_traffic traffic = {cv_divide_up(space->count, THREADS),
-                              THREADS,
-                              cv_problem_work(problem).bytes,
-                              taps / (double)batch_of(&t, width),
-                              taps * cv_frame_accesses(&t.frame, space, CV_X, width) +
-                                  cv_frame_accesses(&t.frame, space, CV_Y, width),
-                              30 + taps * (6 + 2 * width)};
-        double microseconds = cv_traffic_microseconds(problem->target, &traffic);
-        if (sorts_first(&t)) microseconds += cv_gpu_sort_microseconds(1, t.sizes.count);
-        CV_TRY(CV_APPEND(configs, (cv_config){.numbers = {width}, .microseconds = microseconds}));
+        CV_TRY(offer(&t, (cv_config){.numbers = {width, 1}}, configs));
         if (problem->general) break;
+        for (int team = 2; team <= largest_team(&t); team *= 2)
+            CV_TRY(offer(&t, (cv_config){.numbers = {width, team}}, configs));
     }
     return CONVOY_OK;
 }
@@ -227,11 +248,12 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     if (sorts_first(&t)) CV_TRY(sort_indices(&t, recipe, &entries));
     cv_recipe_launch *launch;
     CV_TRY(cv_frame_add_launch(&t.frame, recipe, cv_op_name(kind), &t.sizes, sizeof t.sizes, &launch));
-    launch->geometry = (cv_geometry){{cv_divide_up(t.sizes.space.count, THREADS)}, THREADS, 0};
+    launch->geometry = (cv_geometry){{count_blocks(&t, config->numbers)}, THREADS, 0};
     launch->arguments[CV_TABLES] = entries;
     cv_gpu_define(launch, "THREADS", THREADS);
     cv_gpu_define(launch, "WIDTH", width);
-    cv_gpu_define(launch, "BATCH", batch_of(&t, width));
+    cv_gpu_define(launch, "TEAM", config->numbers[TEAM]);
+    cv_gpu_define(launch, "BATCH", batch_of(&t, config->numbers));
     cv_gpu_define(launch, "AXES", t.axis_count);
     operators[kind].define(&t, launch);
     return CONVOY_OK;
