@@ -87,6 +87,7 @@ struct batch {
             operands[i].load(p, space, places[i]);
 #endif
         }
+        cv_end_loads(x);
     }
 
     CV_DEVICE totals sum_up() const {

@@ -196,6 +196,18 @@ CV_DEVICE cv_pack<T, width> cv_load(const cv_pointers &p, int tensor, const cv_s
     return cv_pack<T, width>::load(p.at[tensor], place.at[tensor], space.lanes[tensor], place.left, true);
 }
 
+// Follows a batch of loads. The assembler takes loads to be quick, and would wait for the first before it has issued
+// the last, which costs a second trip to memory. No use can move above this loop, which never runs: no grid is deep.
+template <class Pack, int count>
+CV_DEVICE void cv_end_loads(Pack (&packs)[count]) {
+#pragma unroll 1
+    for (int never = 0; count > 4 && never < cv_block(2); never++)
+#pragma unroll
+        for (Pack &pack : packs)
+#pragma unroll
+            for (unsigned &word : pack.words) word *= word;
+}
+
 template <class T, class Number, int width>
 CV_DEVICE void cv_store(const cv_pointers &p, int tensor, const cv_space &space, const cv_place &place,
                         const Number (&numbers)[width]) {

@@ -62,6 +62,7 @@ CV_DEVICE void cv_visit_taps(const cv_pointers &p, const cv_tap_sizes &s, const 
         for (int i = 0; i < BATCH; i++)
             runs[i] =
                 cv_tap_run::load(p.at[CV_X], place.at[CV_X] + taps[i].offset, s.space.lanes[CV_X], place.left, true);
+        cv_end_loads(runs);
 #pragma unroll
         for (int i = 0; i < BATCH; i++)
             if (first + i < count) visit(taps[i], runs[i].unless(!taps[i].exists, absent));

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "solvers/solver.h"
+#include "support/device.h"
 #include "support/scene.h"
 
 #include <math.h>
@@ -34,10 +35,7 @@ struct test_suite {
 
 test_suite *test_suite_create(void) {
     test_suite *suite = test_allocate(sizeof *suite);
-    const char *name = getenv("CONVOY_TEST_DEVICE");
-    convoy_device device;
-    assert_ok(convoy_device_parse(name ? name : "cpu", &device));
-    assert_ok(cv_device_open(device, &suite->device));
+    suite->device = test_device();
     suite->target = *cv_device_target(suite->device);
     return suite;
 }
@@ -152,11 +150,21 @@ static double tolerance_for(const cv_graph *graph) {
     return tolerance;
 }
 
+// No case is large enough to need 64-bit offsets, so the awkward layout of every other one is given them anyway.
+static void widen_indices(const test_suite *suite, const trial *t, char *defines) {
+    char *type = defines ? strstr(defines, "INDEX cv_int32") : NULL;
+    if (type && 1U << t->layout == TEST_AWKWARD && suite->cases.count % 2) {
+        type = strchr(type, '3');
+        type[0] = '6', type[1] = '4';
+    }
+}
+
 static void add_trial(test_suite *suite, trial t, const cv_problem *problem, const cv_config *config) {
     assert_ok(cv_solvers_write_recipe(problem, config, &t.recipe));
     assert_ok(CV_APPEND(&suite->trials, t));
     for (int i = 0; i < t.recipe.launches.count && suite->target.is_gpu; i++) {
         const cv_recipe_launch *launch = &t.recipe.launches.items[i];
+        widen_indices(suite, &t, launch->defines.data);
         const char *defines = launch->defines.data ? launch->defines.data : "";
         assert_ok(CV_APPEND(&suite->sources, (cv_kernel_source){launch->kernel_name, defines}));
     }
