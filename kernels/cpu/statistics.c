@@ -15,7 +15,8 @@ typedef struct piece {
     _Alignas(64) float chunk[CV_CPU_BLOCK];
 } piece;
 
-typedef enum summand { VALUE, SQUARE, EXPONENTIAL } summand; // the last two of the distance from a centre
+// All but the first are of the distance from a centre. The last two split the exponentials by whether it is zero.
+typedef enum summand { VALUE, SQUARE, EXPONENTIAL, OFF_CENTRE, ON_CENTRE } summand;
 
 static void start_piece(piece *p, const cv_pointers *pointers, const cv_cpu_statistics *s, int64_t index) {
     p->pointers = pointers, p->s = s;
@@ -85,6 +86,16 @@ INLINE void fold(const piece *p, cv_reduction kind, float *lanes, float *totals)
     fill(lanes, p->lanes, identity(kind));
 }
 
+INLINE vec summand_of(summand what, vec x) {
+    switch (what) {
+    case SQUARE: return x * x;
+    case EXPONENTIAL: return vector_exp(x);
+    case OFF_CENTRE: return choose(x == 0.0F, splat(0), vector_exp(x));
+    case ON_CENTRE: return choose(x == 0.0F, splat(1), splat(0));
+    default: return x;
+    }
+}
+
 INLINE void run_pass(piece *p, cv_reduction kind, summand what, const float *centres, float *totals) {
     _Alignas(64) float lanes[CV_CPU_BLOCK];
     fill(lanes, p->lanes, identity(kind));
@@ -96,7 +107,7 @@ INLINE void run_pass(piece *p, cv_reduction kind, summand what, const float *cen
         for (int64_t i = 0; i < count; i += LANES) {
             vec value = load_part(x + i, lanes_of(count - i));
             if (what != VALUE) value -= load(centres + i);
-            value = what == SQUARE ? value * value : what == EXPONENTIAL ? vector_exp(value) : value;
+            value = summand_of(what, value);
             store_part(lanes + i, combine(kind, load(lanes + i), value), lanes_of(count - i));
         }
         if (++chunks % CHUNKS_PER_FOLD == 0) fold(p, kind, lanes, totals);
@@ -163,6 +174,14 @@ CV_KERNEL(reduce) {
     }
 }
 
+// Leaves out the largest element's own 1, beside which a small rest would lose its digits.
+static void sum_rest(piece *p, const float *centres, float *rests) {
+    _Alignas(64) float ties[CV_CPU_BLOCK];
+    run_pass(p, CV_SUM, OFF_CENTRE, centres, rests);
+    run_pass(p, CV_SUM, ON_CENTRE, centres, ties);
+    for (int64_t i = 0; i < p->sets; i++) rests[i] += ties[i] - 1;
+}
+
 // Finds what each set is moved by, and what it is then multiplied by or, for a logarithm, moved by again.
 static void measure(piece *p, float *centres, float *factors) {
     cv_normalization kind = p->s->normalization;
@@ -170,12 +189,14 @@ static void measure(piece *p, float *centres, float *factors) {
     spread(p, centres);
     if (kind == CV_STANDARDIZE)
         run_pass(p, CV_SUM, SQUARE, centres, factors);
-    else
+    else if (kind == CV_SOFTMAX)
         run_pass(p, CV_SUM, EXPONENTIAL, centres, factors);
+    else
+        sum_rest(p, centres, factors);
     for (int64_t i = 0; i < p->sets; i++)
         factors[i] = kind == CV_STANDARDIZE ? 1 / sqrtf(factors[i] / (float)p->s->set_size + p->s->epsilon)
                      : kind == CV_SOFTMAX   ? 1 / factors[i]
-                                            : logf(factors[i]);
+                                            : log1pf(factors[i]);
     spread(p, factors);
 }
 

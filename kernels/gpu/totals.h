@@ -74,7 +74,8 @@ struct cv_best {
     CV_DEVICE long long result(long long) const { return position; }
 };
 
-// The sum is of exp(x - largest).
+// The sum is of exp(x - largest). For a logarithm it leaves out the largest one's own 1, beside which a small rest
+// would lose its digits.
 template <bool logarithm>
 struct cv_softmax {
     float largest, sum;
@@ -85,17 +86,23 @@ struct cv_softmax {
     template <int count, class Element>
     static CV_DEVICE cv_softmax of(Element element) {
         cv_softmax total = {(float)cv_running<cv_maximizing>::of<count>(element).number, 0};
+        bool seeks_largest = logarithm && total.largest < cv_infinity();
 #pragma unroll
-        for (int i = 0; i < count; i++) total.sum += element(i).exists ? total.scale_of(element(i).number) : 0;
+        for (int i = 0; i < count; i++) {
+            const bool left_out = seeks_largest && element(i).exists && element(i).number == total.largest;
+            total.sum += element(i).exists && !left_out ? total.scale_of(element(i).number) : 0;
+            seeks_largest &= !left_out;
+        }
         return total;
     }
     CV_DEVICE cv_softmax merged(const cv_softmax &other) const {
         cv_softmax total = {cv_max(largest, other.largest)};
         total.sum = sum * total.scale_of(largest) + other.sum * total.scale_of(other.largest);
+        if (logarithm) total.sum += total.scale_of(cv_min(largest, other.largest));
         return total;
     }
     CV_DEVICE float result(float x) const {
-        return logarithm ? x - largest - cv_log(sum) : cv_exp(x - largest) * cv_quotient(1, sum);
+        return logarithm ? x - largest - cv_log1p(sum) : cv_exp(x - largest) * cv_quotient(1, sum);
     }
 };
 

@@ -72,17 +72,20 @@ static void normalize_group(const cv_call *call, const int64_t *at) {
     const cv_array *x = call->in;
     cv_normalization kind = call->op->normalize.kind;
     unsigned axes = call->op->normalize.axes;
-    double centre = reduce(x, kind == CV_STANDARDIZE ? CV_MEAN : CV_MAXIMUM, axes, at).real, total = 0, count = 0;
+    double centre = reduce(x, kind == CV_STANDARDIZE ? CV_MEAN : CV_MAXIMUM, axes, at).real, count = 0;
+    // The exponentials leave out the largest one's 1, beside which a small rest would lose its digits.
+    double total = 0, ties = 0;
     CV_WALK(element, &x->tensor, axes, at) {
         double centred = cv_real_at(x, element.at) - centre;
-        total += kind == CV_STANDARDIZE ? centred * centred : exp(centred);
+        total += kind == CV_STANDARDIZE ? centred * centred : centred == 0 ? 0 : exp(centred);
+        ties += centred == 0;
         count++;
     }
-    double deviation = sqrt(total / count + call->op->normalize.epsilon), log_total = log(total);
+    double deviation = sqrt(total / count + call->op->normalize.epsilon), log_total = log1p(total + (ties - 1));
     CV_WALK(element, &x->tensor, axes, at) {
         double centred = cv_real_at(x, element.at) - centre;
         double result = kind == CV_STANDARDIZE ? centred / deviation
-                        : kind == CV_SOFTMAX   ? exp(centred) / total
+                        : kind == CV_SOFTMAX   ? exp(centred) / (total + ties)
                                                : centred - log_total;
         cv_reference_finish(call, 1, element.at, result);
     }
