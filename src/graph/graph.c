@@ -90,25 +90,6 @@ static bool has_known_inputs(const cv_graph *graph, const cv_node *node) {
     return true;
 }
 
-// At least as many steps as the reference takes for each element of the output.
-static double steps_per_element(const cv_graph *graph, const cv_node *node) {
-    const cv_op *op = &node->op;
-    const cv_tensor *x = &cv_node_input(graph, node, 0)->tensor;
-    double steps = 1;
-    if (op->kind == CV_OP_CONV || op->kind == CV_OP_POOL) {
-        const cv_window *window = op->kind == CV_OP_CONV ? &op->conv.window : &op->pool.window;
-        for (int i = 0; i < x->rank - 2; i++) steps *= (double)window->taps[i];
-    }
-    if (op->kind == CV_OP_CONV) steps *= (double)x->dims[1] / (double)op->conv.groups;
-    if (op->kind == CV_OP_MATMUL) steps = (double)x->dims[x->rank - 1];
-    if (op->kind == CV_OP_CONV_WEIGHTS) steps = (double)cv_tensor_elements(&cv_node_input(graph, node, 1)->tensor);
-    if (op->kind == CV_OP_SUPPRESS) steps = (double)x->dims[1] * (double)op->suppress.limit;
-    if (op->kind == CV_OP_ROI_ALIGN) steps = (double)CV_MAX_ROI_SAMPLES * CV_MAX_ROI_SAMPLES;
-    for (int i = 0; op->kind == CV_OP_RESAMPLE && i < op->resample.axis_count; i++)
-        steps *= (double)cv_node_input(graph, node, 1 + 2 * i)->tensor.dims[1];
-    return steps;
-}
-
 static convoy_status compute_constants(const cv_graph *graph, const cv_node *node, const cv_array *outputs) {
     cv_array *inputs = calloc((size_t)node->input_count, sizeof *inputs);
     if (!inputs) return CV_OUT_OF_MEMORY();
@@ -127,8 +108,7 @@ static convoy_status fold(cv_graph *graph, cv_node *node, const cv_tensor *tenso
     if (node->op.kind == CV_OP_RESHAPE) {
         outputs[0].data = (void *)first->constant;
     } else if (cv_tensor_elements(tensors) > 0) {
-        CV_TRY(cv_graph_charge(graph, (double)cv_tensor_elements(&first->tensor) +
-                                          (double)cv_tensor_elements(tensors) * steps_per_element(graph, node)));
+        CV_TRY(cv_graph_charge(graph, cv_reference_steps(graph, node, tensors)));
         for (int i = 0; i < node->output_count; i++) {
             CV_TRY(cv_graph_charge(graph, (double)cv_tensor_bytes(&tensors[i])));
             outputs[i].data = cv_graph_allocate(graph, (size_t)cv_tensor_bytes(&tensors[i]));

@@ -34,6 +34,24 @@ void cv_reference_run(const cv_op *op, const cv_array *inputs, int input_count, 
         operators[op->kind](&(cv_call){op, inputs, outputs, input_count, output_count});
 }
 
+double cv_reference_steps(const cv_graph *graph, const cv_node *node, const cv_tensor *output) {
+    const cv_op *op = &node->op;
+    const cv_tensor *x = &cv_node_input(graph, node, 0)->tensor;
+    double steps = 1;
+    if (op->kind == CV_OP_CONV || op->kind == CV_OP_POOL) {
+        const cv_window *window = op->kind == CV_OP_CONV ? &op->conv.window : &op->pool.window;
+        for (int i = 0; i < x->rank - 2; i++) steps *= (double)window->taps[i];
+    }
+    if (op->kind == CV_OP_CONV) steps *= (double)x->dims[1] / (double)op->conv.groups;
+    if (op->kind == CV_OP_MATMUL) steps = (double)x->dims[x->rank - 1];
+    if (op->kind == CV_OP_CONV_WEIGHTS) steps = (double)cv_tensor_elements(&cv_node_input(graph, node, 1)->tensor);
+    if (op->kind == CV_OP_SUPPRESS) steps = (double)x->dims[1] * (double)op->suppress.limit;
+    if (op->kind == CV_OP_ROI_ALIGN) steps = (double)CV_MAX_ROI_SAMPLES * CV_MAX_ROI_SAMPLES;
+    for (int i = 0; op->kind == CV_OP_RESAMPLE && i < op->resample.axis_count; i++)
+        steps *= (double)cv_node_input(graph, node, 1 + 2 * i)->tensor.dims[1];
+    return (double)cv_tensor_elements(x) + (double)cv_tensor_elements(output) * steps;
+}
+
 // A computed value is freed after its last reader, so that a large network needs little memory.
 typedef struct slot {
     void *data;

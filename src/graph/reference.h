@@ -13,6 +13,9 @@ typedef struct cv_array {
 void cv_reference_run(const cv_op *op, const cv_array *inputs, int input_count, const cv_array *outputs,
                       int output_count);
 
+// About the most arithmetic steps that computing a node can take, given its first output.
+double cv_reference_steps(const cv_graph *graph, const cv_node *node, const cv_tensor *output);
+
 // Copies between two arrays of any strides and types. `from` is broadcast to `to`.
 void cv_array_copy(const cv_array *to, const cv_array *from);
 

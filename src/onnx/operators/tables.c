@@ -73,14 +73,15 @@ static int read_padding(cv_translation *t, padding *p) {
         int64_t before = cv_numbers_integer(&pads, i, 0), after = cv_numbers_integer(&pads, axes.count + i, 0);
         int64_t size = x.dims[axis];
         CV_EXPECT(t,
-                  cv_smaller(before, after) >= -size && cv_larger(before, after) <= CV_MAX_ELEMENTS &&
+                  cv_smaller(before, after) >= -CV_MAX_ELEMENTS && cv_larger(before, after) <= CV_MAX_ELEMENTS &&
                       size + before + after >= 0,
                   "the pads %" PRId64 " and %" PRId64 " do not fit axis %d of %s", before, after, axis,
                   CV_SHAPE_TEXT(&x));
-        cut = cv_build_slice(t->builder, cut, axis, cv_larger(-before, 0), 1,
-                             size + cv_smaller(before, 0) + cv_smaller(after, 0));
-        p->before[axis] = cv_larger(before, 0);
-        p->after[axis] = cv_larger(after, 0);
+        int64_t kept = cv_larger(size + cv_smaller(before, 0) + cv_smaller(after, 0), 0),
+                padded = size + before + after;
+        cut = cv_build_slice(t->builder, cut, axis, cv_larger(-before, 0), 1, kept);
+        p->before[axis] = cv_smaller(cv_larger(before, 0), padded);
+        p->after[axis] = padded - kept - p->before[axis];
     }
     return cut;
 }

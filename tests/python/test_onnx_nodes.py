@@ -1,0 +1,127 @@
+"""ONNX's own node tests, as the onnx package generates them, for every operator in docs/operators.md."""
+
+import os
+import re
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import onnx
+import pytest
+from conftest import ROOT
+from library import BFLOAT16, DTYPES, assert_same, run
+from onnx import helper, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+MANUAL = (ROOT / "docs/operators.md").read_text().partition("| ONNX operator |")[2]
+OPERATORS = set(re.findall(r"^\| (\w+) \|", MANUAL, re.MULTILINE))
+TYPES = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES} | {onnx.TensorProto.DOUBLE}
+OLDEST_OPSET = 7
+
+# The inputs that decide a shape. The tests feed them at run time; exporters, and so we, make them constants.
+KNOWN_INPUTS = {
+    "ConstantOfShape": [0],
+    "Dropout": [1, 2],
+    "NonMaxSuppression": [2, 3, 4],
+    "Pad": [1, 3],
+    "Range": [0, 1, 2],
+    "Resize": [1, 2, 3],
+    "Slice": [1, 2, 3, 4],
+    **{
+        name: [1]
+        for name in ("CumSum", "Expand", "Reshape", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample")
+    },
+    **{name: [1] for name in OPERATORS if name.startswith("Reduce")},
+}
+
+RANDOM = "Dropout in training is refused; the test expects the draws of NumPy's generator"
+CANCELS = "The graph takes the logarithm of a sum that rounds to 1; ONNX Runtime also gives 0, and LogSoftmax passes"
+EXCEPTIONS = {
+    **{
+        f"test_logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}": CANCELS
+        for dtype in ("float32", "float64")
+        for axis in (0, 1, -1)
+        for version in ("", "_ver18")
+    },
+    **{f"test_training_dropout{variant}": RANDOM for variant in ("", "_mask", "_default", "_default_mask")},
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "It counts as padding what a last window reaches beyond the padding, which ONNX Runtime does not"
+    ),
+}
+
+
+def applies(case):
+    """Our operators on our types. The longer graphs are ONNX's definitions of operators in terms of others."""
+    graph = case.model.graph
+    casts = [a.i for node in graph.node for a in node.attribute if node.op_type == "Cast" and a.name == "to"]
+    types = {*casts, *(port.type.tensor_type.elem_type for port in [*graph.input, *graph.output])}
+    return types <= TYPES and all(not node.domain and node.op_type in OPERATORS for node in graph.node)
+
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    CASES = {case.name: case for case in collect_testcases() if applies(case)}
+SINGLE = [name for name, case in CASES.items() if len(case.model.graph.node) == 1 and "_expanded" not in name]
+
+
+def arrays(tensors):
+    return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in tensors]
+
+
+def known_values(graph):
+    known = set()
+    for node in reversed(graph.node):
+        known.update(name for i, name in enumerate(node.input) if i in KNOWN_INPUTS.get(node.op_type, []))
+        if node.op_type not in ("Shape", "Size") and known.intersection(filter(None, node.output)):
+            known.update(node.input[:1] if node.op_type == "CastLike" else node.input)
+    return known
+
+
+def run_case(case, device, all_constant=False):
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for opset in model.opset_import:
+        opset.version = max(opset.version, OLDEST_OPSET)
+    known = {port.name for port in model.graph.input} if all_constant else known_values(model.graph)
+    ((inputs, _),) = case.data_sets
+    feeds = dict(zip((port.name for port in model.graph.input), arrays(inputs), strict=True))
+    model.graph.initializer.extend(
+        numpy_helper.from_array(feeds.pop(name), name) for name in sorted(known & feeds.keys())
+    )
+    return run(model, *feeds.values(), device=device)
+
+
+@pytest.fixture(scope="module")
+def results(request, device):
+    """Runs the selected cases side by side: on a GPU, most of a case's time goes to compiling."""
+    selected = {item.callspec.params["name"] for item in request.session.items if item.originalname == "test_node"}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        yield {name: pool.submit(run_case, case, device) for name, case in CASES.items() if name in selected}
+
+
+def test_every_operator_has_cases():
+    assert {node.op_type for case in CASES.values() for node in case.model.graph.node} == OPERATORS
+    assert len(EXCEPTIONS.keys() & SINGLE) <= len(SINGLE) / 100
+
+
+def marked(names):
+    return [
+        pytest.param(name, marks=pytest.mark.xfail(name in EXCEPTIONS, reason=EXCEPTIONS.get(name, ""), strict=True))
+        for name in names
+    ]
+
+
+def check(case, outputs):
+    expected = arrays(case.data_sets[0][1])
+    # As in ONNX's own runner, bfloat16 gets two units in its last place.
+    rtol = max(case.rtol, 2**-6) if expected[0].dtype == BFLOAT16 else case.rtol
+    assert_same(outputs, expected, rtol, case.atol)
+
+
+@pytest.mark.parametrize("name", marked(CASES))
+def test_node(name, results):
+    check(CASES[name], results[name].result())
+
+
+@pytest.mark.parametrize("name", marked(SINGLE))
+def test_reference(name):
+    """Constants are folded by the reference operators, to which every kernel is held."""
+    check(CASES[name], run_case(CASES[name], "cpu", all_constant=True))
