@@ -165,5 +165,8 @@ CONVOY_API convoy_stream convoy_workspace_stream(const convoy_workspace *workspa
 CONVOY_API size_t convoy_workspace_bytes(const convoy_workspace *workspace);
 // Gives the buffer, grown to at least `bytes`. Growing moves it and loses its content; queued work keeps the old one.
 CONVOY_API convoy_status convoy_workspace_buffer(convoy_workspace *workspace, size_t bytes, void **memory);
+// Gives the vendor library's handle, a cudnnHandle_t that is set to the workspace's stream and must stay so. A state
+// keeps its own. The first use loads the library; without it, or on the CPU, this gives CONVOY_ERROR_UNSUPPORTED.
+CONVOY_API convoy_status convoy_workspace_library_handle(convoy_workspace *workspace, void **handle);
 
 #endif

@@ -57,6 +57,7 @@ struct convoy_workspace {
     convoy_stream stream;
     void *buffer;
     size_t bytes;
+    void *library_handle;          // borrowed on first use, and set to the stream
     bool capturing;                // the stream is the caller's, and is being captured
     bool in_graph;                 // a graph may use the buffer
     CV_LIST(void *) graph_buffers; // outgrown ones that a graph may use
@@ -66,6 +67,7 @@ typedef struct cv_workspace_state {
     pthread_mutex_t lock;
     convoy_stream stream; // with the event, made on first use
     convoy_event *fence;
+    void *library_handle; // between callbacks
     convoy_workspace workspace;
 } cv_workspace_state;
 
@@ -87,6 +89,9 @@ struct cv_device {
     CV_LIST(void *) released_streams;
     cv_memory_cache memory;
 };
+
+// The workspace whose callback this thread is in, if that runs on `stream`.
+convoy_workspace *cv_workspace_running_on(convoy_stream stream);
 
 // Also for a forked child, where the thread that held a state is gone.
 void cv_workspace_make_locks(cv_device *device);

@@ -1,7 +1,10 @@
 // Workspace states. A buffer is allocated on the stream that uses it, so it can be freed while work is still queued.
 #include "device/backend.h"
+#include "device/gpu/vendor_library.h"
 
 #include <stdlib.h>
+
+static _Thread_local convoy_workspace *running;
 
 void cv_workspace_make_locks(cv_device *device) {
     pthread_mutexattr_t checked;
@@ -42,6 +45,23 @@ convoy_status convoy_workspace_buffer(convoy_workspace *workspace, size_t bytes,
     return CONVOY_OK;
 }
 
+convoy_workspace *cv_workspace_running_on(convoy_stream stream) {
+    return running && convoy_stream_equal(running->stream, stream) ? running : NULL;
+}
+
+convoy_status convoy_workspace_library_handle(convoy_workspace *workspace, void **handle) {
+    CV_REQUIRE(workspace);
+    CV_REQUIRE(handle);
+    *handle = workspace->library_handle;
+    if (*handle) return CONVOY_OK;
+    cv_device *device;
+    CV_TRY(cv_device_open(workspace->stream.device, &device));
+    if (!device->target.is_gpu) return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "the CPU has no vendor library");
+    CV_TRY(cv_vendor_borrow_handle(device, convoy_stream_native(workspace->stream), &workspace->library_handle));
+    *handle = workspace->library_handle;
+    return CONVOY_OK;
+}
+
 static void clear(convoy_workspace *workspace) {
     convoy_memory_free(workspace->stream.device, workspace->buffer);
     for (int i = 0; i < workspace->graph_buffers.count; i++)
@@ -55,9 +75,23 @@ static convoy_status call(convoy_workspace *workspace, convoy_workspace_callback
     convoy_status status = convoy_stream_guard_set(&guard, workspace->stream);
     if (status == CONVOY_OK) {
         cv_error_set("the workspace's callback failed"); // unless it passes on a failure with a better message
+        convoy_workspace *outer = running;
+        running = workspace;
         status = callback(user, workspace);
+        running = outer;
     }
     convoy_stream_guard_restore(&guard);
+    return status;
+}
+
+// A handle that is set to the caller's stream is kept only for the callback.
+static convoy_status call_on_callers_stream(convoy_workspace *workspace, convoy_workspace_callback *callback,
+                                            void *user) {
+    workspace->library_handle = NULL;
+    convoy_status status = call(workspace, callback, user);
+    cv_device *device;
+    if (workspace->library_handle && cv_device_open(workspace->stream.device, &device) == CONVOY_OK)
+        cv_vendor_return_handle(device, workspace->library_handle);
     return status;
 }
 
@@ -65,7 +99,7 @@ convoy_status convoy_workspace_run_inline(convoy_stream stream, convoy_workspace
     CV_REQUIRE(callback);
     convoy_workspace workspace = {.stream = stream};
     CV_TRY(cv_stream_is_capturing(stream, &workspace.capturing));
-    convoy_status status = call(&workspace, callback, user);
+    convoy_status status = call_on_callers_stream(&workspace, callback, user);
     clear(&workspace);
     return status;
 }
@@ -92,13 +126,15 @@ static convoy_status run_locked(cv_device *device, cv_workspace_state *state, co
     if (workspace->capturing) {
         // The state's stream would stay in the capture until its end, where any other thread's use would spoil it.
         workspace->stream = stream;
-        return call(workspace, callback, user);
+        return call_on_callers_stream(workspace, callback, user);
     }
     if (!state->stream.id) CV_TRY(cv_stream_acquire(device, &state->stream));
     if (!state->fence) CV_TRY(convoy_event_create(device->name, false, &state->fence));
     workspace->stream = state->stream;
     CV_TRY(order(state->fence, stream, state->stream));
+    workspace->library_handle = state->library_handle;
     convoy_status status = call(workspace, callback, user);
+    state->library_handle = workspace->library_handle;
     CV_TRY(order(state->fence, state->stream, stream));
     return status;
 }

@@ -32,7 +32,7 @@ typedef struct cv_packing {
 } cv_packing;
 
 typedef struct cv_recipe_launch {
-    const char *kernel_name; // GPU: these two make its cv_kernel_source
+    const char *kernel_name; // GPU: these two make its cv_kernel_source, which may be a library call's
     cv_text defines;
     cv_cpu_kernel *cpu_kernel;
     cv_geometry geometry;

@@ -29,9 +29,11 @@
     X(conv_warpgroup) \
     X(depthwise) \
     /* matrix */
+
+#define VENDOR_SOLVERS(X) X(cudnn)
 // clang-format on
 
-#define SOLVERS(X) CPU_SOLVERS(X) GPU_SOLVERS(X) GPU_MATRIX_SOLVERS(X)
+#define SOLVERS(X) CPU_SOLVERS(X) GPU_SOLVERS(X) GPU_MATRIX_SOLVERS(X) VENDOR_SOLVERS(X)
 #define DECLARE(name) extern const cv_solver cv_solver_##name;
 #define ADDRESS(name) &cv_solver_##name,
 SOLVERS(DECLARE)

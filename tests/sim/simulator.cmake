@@ -40,7 +40,9 @@ target_compile_definitions(sim_nvrtc PRIVATE SIM_COMPILER="${CONVOY_SIM_COMPILER
                            SIM_MINOR_VERSION=${sim_minor_version})
 # Convoy only needs this one to load.
 file(CREATE_LINK libnvrtc.so.13 ${sim_folder}/libnvrtc-builtins.so.13.${sim_minor_version} SYMBOLIC)
-add_custom_target(simulator DEPENDS sim_cuda sim_nvrtc)
+add_simulator_library(sim_cudnn cudnn_stand_in 9 sim/cudnn.c ../src/base/dtype.c)
+target_link_libraries(sim_cudnn PRIVATE sim_cuda m)
+add_custom_target(simulator DEPENDS sim_cuda sim_nvrtc sim_cudnn)
 
 # Runs a unit test on the simulator as NAME_sim[_VARIANT], with any further VARIABLE=VALUE settings.
 function(add_simulator_test name variant)
@@ -60,6 +62,7 @@ add_simulator_test(test_operators "")
 add_simulator_test(test_huge "")
 add_simulator_test(test_selection "")
 add_simulator_test(test_tensor_convs "")
+add_simulator_test(test_cudnn "" CONVOY_CUDNN=${sim_folder}/libcudnn_stand_in.so.9)
 add_simulator_test(test_model "")
 add_simulator_test(test_model_shapes "" SIM_PROCESSORS=2)
 add_simulator_test(test_gpu "" SIM_GPUS=2)

@@ -183,7 +183,8 @@ static void add_trials(test_suite *suite, test_case *c, trial t, const test_case
                           .graph = &c->scenes[t.layout].graph,
                           .node_count = c->g.graph.nodes.count,
                           .nodes = {0, 1, 2, 3},
-                          .general = t.general};
+                          .general = t.general,
+                          .vendor_device = options->with_vendor ? suite->device : NULL};
     cv_config_list configs = {0};
     assert_ok(cv_solvers_list(&problem, &configs));
     int most = options->most_configs && !is_exhaustive() ? options->most_configs : configs.count;

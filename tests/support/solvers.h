@@ -30,6 +30,7 @@ typedef struct test_case_options {
     unsigned layouts;   // 0 stands for channels last and awkward
     unsigned builds;    // on a GPU; 0 stands for both
     const char *solver; // only the solvers whose names start with this; null for all
+    bool with_vendor;   // the vendor's library is asked too
     bool may_not_apply; // otherwise every layout must have a configuration
     // A seeded sample of at most this many for each solver, layout and build, starting with the one of lowest estimate.
     // 0 stands for all, and CONVOY_TEST_ALL_CONFIGS in the environment makes it so, in both builds.

@@ -140,10 +140,14 @@ typedef struct cv_gpu_edge {
     X(executable_launch, cuGraphLaunch, (cv_gpu_executable, cv_gpu_stream)) \
     X(executable_destroy, cuGraphExecDestroy, (cv_gpu_executable))
 
-// Since CUDA 12.3. Without it there is no dependent launch.
+// Without the first, which came in CUDA 12.3, there is no dependent launch. The rest put library calls in replays.
 #define CV_OPTIONAL_DRIVER_FUNCTIONS(X) \
     X(graph_add_edges, cuGraphAddDependencies_v2, \
-      (cv_gpu_graph, const cv_gpu_node *, const cv_gpu_node *, const cv_gpu_edge *, size_t))
+      (cv_gpu_graph, const cv_gpu_node *, const cv_gpu_node *, const cv_gpu_edge *, size_t)) \
+    X(begin_capture, cuStreamBeginCapture_v2, (cv_gpu_stream, cv_gpu_capture_mode)) \
+    X(end_capture, cuStreamEndCapture, (cv_gpu_stream, cv_gpu_graph *)) \
+    X(graph_add_graph, cuGraphAddChildGraphNode, \
+      (cv_gpu_node *, cv_gpu_graph, const cv_gpu_node *, size_t, cv_gpu_graph))
 
 #define CV_COMPILER_FUNCTIONS(X) \
     X(version, nvrtcVersion, (int *, int *)) \

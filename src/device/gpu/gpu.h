@@ -3,6 +3,7 @@
 
 #include "device/backend.h"
 #include "device/gpu/compiler.h"
+#include "device/gpu/vendor_library.h"
 
 convoy_status cv_gpu_count(int *count);
 convoy_status cv_gpu_open(int index, cv_device **device);
@@ -16,6 +17,7 @@ void cv_gpu_restore_context(void *context);
 struct cv_kernel {
     pthread_mutex_t building;
     _Atomic(cv_gpu_function) function; // null until it is loaded
+    bool is_library_call;              // then `function` is the library's plan
     char name[];
 };
 
@@ -26,11 +28,15 @@ typedef struct cv_gpu {
     pthread_mutex_t kernels_lock;
     cv_index kernel_index;
     CV_LIST(cv_kernel *) kernels;
+    cv_vendor_state vendor;
 } cv_gpu;
 
 static inline cv_gpu *cv_gpu_of(cv_device *device) { return (cv_gpu *)device; }
 
 extern const cv_backend cv_gpu_backend;
+
+// From now on `source` loads as a call of the vendor's library.
+convoy_status cv_gpu_add_library_call(cv_gpu *gpu, const cv_kernel_source *source, void *plan);
 
 convoy_status cv_gpu_launch(cv_device *device, void *stream, const cv_launch *launch);
 convoy_status cv_gpu_replay_create(cv_device *device, const cv_launch *launches, int launch_count, const cv_edge *edges,

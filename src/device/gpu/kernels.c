@@ -110,6 +110,15 @@ static convoy_status find_or_add(cv_gpu *gpu, const char *name, cv_hash key, cv_
     return CONVOY_OK;
 }
 
+convoy_status cv_gpu_add_library_call(cv_gpu *gpu, const cv_kernel_source *source, void *plan) {
+    cv_kernel *kernel;
+    pthread_mutex_lock(&gpu->kernels_lock);
+    convoy_status status = find_or_add(gpu, source->name, key_of(source), &kernel);
+    if (status == CONVOY_OK) kernel->is_library_call = true, kernel->function = plan;
+    pthread_mutex_unlock(&gpu->kernels_lock);
+    return status;
+}
+
 static convoy_status add_job(kernel_batch *batch, const cv_kernel_source *source, cv_kernel **kernel) {
     cv_hash key = key_of(source);
     if (kernel) {

@@ -50,6 +50,7 @@ static convoy_status about_kernel(convoy_status status, const cv_launch *launch)
 }
 
 convoy_status cv_gpu_launch(cv_device *device, void *stream, const cv_launch *launch) {
+    if (launch->kernel->is_library_call) return cv_vendor_launch(device, stream, launch);
     void *arguments[2];
     cv_gpu_kernel_node node;
     CV_TRY(describe_launch(device, launch, arguments, &node));
@@ -73,8 +74,34 @@ static size_t find_parents(const gpu_replay *replay, int launch, const cv_edge *
     return count;
 }
 
-static convoy_status add_node(const cv_device *device, cv_gpu_graph graph, struct replay_node *node,
+static convoy_status capture_launch(cv_device *device, void *stream, const cv_launch *launch, cv_gpu_graph *graph) {
+    CV_TRY(cv_driver_status(cv_driver.begin_capture(stream, CV_GPU_CAPTURE_RELAXED), "begin a capture"));
+    convoy_status status = cv_gpu_launch(device, stream, launch);
+    cv_gpu_result result = cv_driver.end_capture(stream, graph);
+    CV_TRY(status);
+    return cv_driver_status(result, "end a capture");
+}
+
+// Only the library knows what it launches, so that is captured, and becomes a graph within the graph.
+static convoy_status add_library_node(cv_device *device, cv_gpu_graph graph, struct replay_node *node,
+                                      const cv_gpu_node *parents, size_t parent_count) {
+    if (!cv_driver.graph_add_graph) return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "this driver cannot replay library calls");
+    convoy_stream stream;
+    CV_TRY(cv_stream_acquire(device, &stream));
+    cv_gpu_graph inner = NULL;
+    convoy_status status = capture_launch(device, convoy_stream_native(stream), &node->launch, &inner);
+    cv_stream_release(stream);
+    if (status == CONVOY_OK)
+        status = cv_driver_status(
+            cv_driver.graph_add_graph(&node->handle, graph, parent_count ? parents : NULL, parent_count, inner),
+            "add a library call to a graph");
+    if (inner) cv_driver.graph_destroy(inner);
+    return status;
+}
+
+static convoy_status add_node(cv_device *device, cv_gpu_graph graph, struct replay_node *node,
                               const cv_gpu_node *parents, size_t parent_count) {
+    if (node->launch.kernel->is_library_call) return add_library_node(device, graph, node, parents, parent_count);
     void *arguments[2];
     cv_gpu_kernel_node kernel;
     CV_TRY(describe_launch(device, &node->launch, arguments, &kernel));
@@ -86,8 +113,7 @@ static convoy_status add_node(const cv_device *device, cv_gpu_graph graph, struc
     return about_kernel(cv_driver_status(result, "add it to a graph"), &node->launch);
 }
 
-static convoy_status add_nodes(const cv_device *device, gpu_replay *replay, int count, const cv_edge *edges,
-                               int edge_count) {
+static convoy_status add_nodes(cv_device *device, gpu_replay *replay, int count, const cv_edge *edges, int edge_count) {
     cv_gpu_node *parents = calloc((size_t)edge_count + 1, sizeof *parents);
     convoy_status status = parents ? CONVOY_OK : CV_OUT_OF_MEMORY();
     for (int i = 0; i < count && status == CONVOY_OK; i++)
@@ -121,6 +147,8 @@ convoy_status cv_gpu_replay_create(cv_device *device, const cv_launch *launches,
     gpu_replay *made = calloc(1, sizeof *made + (size_t)launch_count * sizeof *made->nodes);
     if (!made) return CV_OUT_OF_MEMORY();
     for (int i = 0; i < launch_count; i++) made->nodes[i].launch = launches[i];
+    for (int i = 0; i < edge_count; i++) // an early edge can only join two kernels
+        if (launches[edges[i].from].kernel->is_library_call) made->nodes[edges[i].to].launch.overlaps = false;
     cv_driver_scope scope;
     convoy_status status = cv_driver_enter(cv_gpu_of(device)->context, &scope);
     if (status == CONVOY_OK) {
@@ -137,6 +165,8 @@ convoy_status cv_gpu_replay_create(cv_device *device, const cv_launch *launches,
 convoy_status cv_gpu_replay_repoint(cv_device *device, void *replay, int launch, const cv_pointers *pointers) {
     gpu_replay *own = replay;
     struct replay_node *node = &own->nodes[launch];
+    if (node->launch.kernel->is_library_call)
+        return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "a replayed library call cannot be given other pointers");
     node->launch.pointers = *pointers;
     void *arguments[2];
     cv_gpu_kernel_node kernel;

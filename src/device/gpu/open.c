@@ -104,7 +104,8 @@ convoy_status cv_gpu_open(int index, cv_device **device) {
     cv_gpu *gpu = malloc(sizeof *gpu);
     if (!gpu) return CV_OUT_OF_MEMORY();
     *gpu = (cv_gpu){.device = {.backend = &cv_gpu_backend, .name = {CONVOY_DEVICE_CUDA, index}},
-                    .kernels_lock = PTHREAD_MUTEX_INITIALIZER};
+                    .kernels_lock = PTHREAD_MUTEX_INITIALIZER,
+                    .vendor.lock = PTHREAD_MUTEX_INITIALIZER};
     convoy_status status = start(gpu);
     if (status == CONVOY_OK) {
         *device = &gpu->device;

@@ -1,0 +1,137 @@
+// A vendor library's handles and planned calls, whichever library it is.
+#include "device/gpu/driver.h"
+#include "device/gpu/gpu.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const cv_vendor_library *const library = &cv_cudnn_library;
+
+typedef struct cv_vendor_problem {
+    pthread_mutex_t planning;
+    bool is_planned;
+    cv_native_plans plans;
+    cv_vendor_calls calls;
+} cv_vendor_problem;
+
+// Gives the status of `call`, made inside the device's context.
+#define IN_CONTEXT(device, call)                                                                                       \
+    __extension__({                                                                                                    \
+        cv_driver_scope scope;                                                                                         \
+        convoy_status inner = cv_driver_enter(cv_gpu_of(device)->context, &scope);                                     \
+        if (inner == CONVOY_OK) {                                                                                      \
+            inner = (call);                                                                                            \
+            cv_driver_leave(&scope);                                                                                   \
+        }                                                                                                              \
+        inner;                                                                                                         \
+    })
+
+convoy_status cv_vendor_borrow_handle(cv_device *device, void *stream, void **handle) {
+    int version;
+    CV_TRY(library->open(&version));
+    cv_vendor_state *state = &cv_gpu_of(device)->vendor;
+    convoy_status status = CONVOY_OK;
+    void *found = NULL;
+    pthread_mutex_lock(&state->lock); // also while creating: cuDNN wants its first handle made alone
+    if (state->idle_handles.count)
+        found = state->idle_handles.items[--state->idle_handles.count];
+    else
+        status = IN_CONTEXT(device, library->handle_create(&found));
+    pthread_mutex_unlock(&state->lock);
+    CV_TRY(status);
+    status = IN_CONTEXT(device, library->handle_set_stream(found, stream));
+    if (status == CONVOY_OK)
+        *handle = found;
+    else
+        cv_vendor_return_handle(device, found);
+    return status;
+}
+
+void cv_vendor_return_handle(cv_device *device, void *handle) {
+    cv_vendor_state *state = &cv_gpu_of(device)->vendor;
+    pthread_mutex_lock(&state->lock);
+    if (CV_APPEND(&state->idle_handles, handle) != CONVOY_OK)
+        cv_log(CONVOY_LOG_WARNING, "a vendor library's handle is lost for want of host memory");
+    pthread_mutex_unlock(&state->lock);
+}
+
+static convoy_status execute(void *handle, const cv_launch *launch) {
+    // Not every engine's plan can be run by two threads at once.
+    cv_kernel *kernel = (cv_kernel *)launch->kernel;
+    pthread_mutex_lock(&kernel->building);
+    convoy_status status = library->execute(handle, kernel->function, &launch->pointers);
+    pthread_mutex_unlock(&kernel->building);
+    return status;
+}
+
+convoy_status cv_vendor_launch(cv_device *device, void *stream, const cv_launch *launch) {
+    convoy_workspace *workspace = cv_workspace_running_on(cv_stream_of(device, stream));
+    void *handle;
+    CV_TRY(workspace ? convoy_workspace_library_handle(workspace, &handle)
+                     : cv_vendor_borrow_handle(device, stream, &handle));
+    convoy_status status = IN_CONTEXT(device, execute(handle, launch));
+    if (!workspace) cv_vendor_return_handle(device, handle);
+    return status;
+}
+
+static convoy_status find_or_add(cv_vendor_state *state, cv_hash key, cv_vendor_problem **problem) {
+    int index = cv_index_find(&state->problem_index, key);
+    if (index < 0) {
+        cv_vendor_problem *added = calloc(1, sizeof *added);
+        if (!added || CV_APPEND(&state->problems, added) != CONVOY_OK) {
+            free(added);
+            return CV_OUT_OF_MEMORY();
+        }
+        pthread_mutex_init(&added->planning, NULL);
+        index = state->problems.count - 1;
+        CV_TRY(cv_index_set(&state->problem_index, key, index));
+    }
+    *problem = state->problems.items[index];
+    return CONVOY_OK;
+}
+
+static convoy_status ask_library(cv_device *device, const cv_vendor_conv *conv, cv_vendor_problem *problem) {
+    void *handle;
+    CV_TRY(library->open(&problem->calls.version));
+    CV_TRY(cv_vendor_borrow_handle(device, NULL, &handle));
+    convoy_status status = IN_CONTEXT(device, library->plan(handle, conv, &problem->plans));
+    cv_vendor_return_handle(device, handle);
+    return status;
+}
+
+// The library is optional, so its failures only leave it out.
+static convoy_status plan_once(cv_device *device, const cv_vendor_conv *conv, cv_hash key, cv_vendor_problem *problem) {
+    if (!problem->is_planned) {
+        convoy_status status = ask_library(device, conv, problem);
+        if (status != CONVOY_OK) cv_log(CONVOY_LOG_INFO, "%s", convoy_last_error());
+        problem->is_planned = problem->plans.count || status != CONVOY_ERROR_OUT_OF_MEMORY;
+    }
+    for (int i = problem->calls.count; i < problem->plans.count; problem->calls.count = ++i) {
+        const cv_native_plan *plan = &problem->plans.items[i];
+        cv_vendor_call *call = &problem->calls.items[i];
+        *call = (cv_vendor_call){.engine = plan->engine, .workspace_bytes = plan->workspace_bytes};
+        snprintf(call->key, sizeof call->key, "%016" PRIx64 "%016" PRIx64 " %d", key.high, key.low, i);
+        CV_TRY(
+            cv_gpu_add_library_call(cv_gpu_of(device), &(cv_kernel_source){CV_VENDOR_KERNEL, call->key}, plan->native));
+    }
+    return CONVOY_OK;
+}
+
+convoy_status cv_vendor_plan(cv_device *device, const cv_vendor_conv *conv, cv_vendor_calls *calls) {
+    *calls = (cv_vendor_calls){0};
+    if (!device->target.is_gpu) return CONVOY_OK;
+    CV_TRY(cv_driver_check_process());
+    cv_vendor_state *state = &cv_gpu_of(device)->vendor;
+    cv_hash key = cv_hash_bytes((cv_hash){0}, conv, sizeof *conv);
+    cv_vendor_problem *problem;
+    pthread_mutex_lock(&state->lock);
+    convoy_status status = find_or_add(state, key, &problem);
+    pthread_mutex_unlock(&state->lock);
+    CV_TRY(status);
+    pthread_mutex_lock(&problem->planning);
+    status = plan_once(device, conv, key, problem);
+    *calls = problem->calls;
+    pthread_mutex_unlock(&problem->planning);
+    return status;
+}
