@@ -152,13 +152,16 @@ static convoy_status compile_program(const cv_compiler *compiler, cv_gpu_program
 
 static convoy_status compile(const cv_compiler *compiler, const char *name, const char *text, void **binary,
                              size_t *size) {
-    const char *names[cv_embedded_file_count], *texts[cv_embedded_file_count];
+    const char **names = calloc(2 * (size_t)cv_embedded_file_count, sizeof *names);
+    if (!names) return CV_OUT_OF_MEMORY();
+    const char **texts = names + cv_embedded_file_count;
     for (int i = 0; i < cv_embedded_file_count; i++) {
         names[i] = cv_embedded_files[i].name;
         texts[i] = cv_embedded_files[i].text;
     }
     cv_gpu_program program;
     cv_gpu_result result = compiler->call.create(&program, text, name, cv_embedded_file_count, texts, names);
+    free(names);
     if (result != CV_GPU_SUCCESS)
         return CV_FAIL(CONVOY_ERROR_DEVICE, "NVRTC refused kernel %s (error %d)", name, result);
     convoy_status status = compile_program(compiler, program, name, text, binary, size);
