@@ -309,7 +309,7 @@ CV_KERNEL(THREADS, 1) matrix(const cv_pointers p, const CV_SIZES_ARGUMENT(cv_mat
     cv_follow(p);
     load_a(p, s, t, 0, next_a);
     if (!CONSTANT_B) load_b(p, s, t, 0, next_b);
-    if (end.total == 1) end.load(p, s, t, 0);
+    if (end.total == end.count) end.load(p, s, t, 0);
 
     accumulator sums;
 #pragma unroll 1
@@ -329,7 +329,7 @@ CV_KERNEL(THREADS, 1) matrix(const cv_pointers p, const CV_SIZES_ARGUMENT(cv_mat
     cv_sync_block();
 #pragma unroll 1
     for (int first = 0; first < end.total; first += end.count) {
-        if (end.total > 1) end.load(p, s, t, first);
+        if (end.total > end.count) end.load(p, s, t, first);
         end.finish(p, s, (const float *)cv_shared());
     }
 }

@@ -138,6 +138,7 @@ convoy_status cv_edit_copy_output(cv_editor *editor, int output) {
 
 convoy_status cv_edit_add_floats(cv_editor *editor, const cv_tensor *like, float **data, int *value) {
     cv_tensor tensor = cv_tensor_dense(CONVOY_FLOAT32, like->rank, like->dims);
+    CV_TRY(cv_graph_charge(editor->graph, (double)cv_tensor_bytes(&tensor)));
     *data = cv_graph_allocate(editor->graph, (size_t)cv_tensor_bytes(&tensor));
     if (!*data) return CONVOY_ERROR_OUT_OF_MEMORY;
     CV_TRY(cv_graph_add_constant(editor->graph, &tensor, *data, value));

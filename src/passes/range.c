@@ -7,26 +7,33 @@
 
 static const float largest_half = 65504, smallest_normal_half = 0x1p-14F;
 
-// This reads every weight of a model, so it works in blocks that the compiler vectorises. Infinity counts as 0.
+enum { BLOCK = 256 };
+
+// One bit of the exponent tells, so this runs at the speed of memory.
+static bool are_all_below_two(const float *block) {
+    uint32_t any = 0, bits;
+    for (int i = 0; i < BLOCK; i++) {
+        memcpy(&bits, &block[i], sizeof bits);
+        any |= bits;
+    }
+    return !(any >> 30 & 1);
+}
+
+// The largest finite magnitude, or if that is within the range of float16, some magnitude that is. Every weight of a
+// model comes through here for each new shape, so it skips the blocks that cannot change the verdict.
 static float largest_magnitude(const cv_value *value) {
-    enum { BLOCK = 64 };
     int64_t count = cv_tensor_elements(&value->tensor);
-    size_t size = convoy_dtype_size(value->tensor.dtype);
-    int32_t largest[BLOCK] = {0}, all = 0;
-    for (int64_t i = 0; i < count; i += BLOCK) {
-        int32_t bits[BLOCK];
-        if (count - i < BLOCK) memset(bits, 0, sizeof bits);
-        convoy_convert(bits, CONVOY_FLOAT32, (const char *)value->constant + (size_t)i * size, value->tensor.dtype,
-                       (size_t)(count - i < BLOCK ? count - i : BLOCK));
-        for (int j = 0; j < BLOCK; j++) {
-            int32_t magnitude = bits[j] & INT32_MAX, finite = magnitude < 0x7f800000 ? magnitude : 0;
-            largest[j] = finite > largest[j] ? finite : largest[j];
+    float largest = 0;
+    for (int64_t first = 0; first < count; first += BLOCK) {
+        if (largest >= smallest_normal_half && value->tensor.dtype == CONVOY_FLOAT32 && first + BLOCK <= count &&
+            are_all_below_two((const float *)value->constant + first))
+            continue;
+        for (int64_t i = first; i < count && i < first + BLOCK; i++) {
+            float magnitude = fabsf(cv_load_float(value->constant, value->tensor.dtype, i));
+            if (isfinite(magnitude) && magnitude > largest) largest = magnitude;
         }
     }
-    for (int j = 0; j < BLOCK; j++) all = largest[j] > all ? largest[j] : all;
-    float magnitude;
-    memcpy(&magnitude, &all, sizeof magnitude);
-    return magnitude;
+    return largest;
 }
 
 // What is known of a term or a value.

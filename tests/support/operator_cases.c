@@ -293,8 +293,10 @@ static void add_convolutions(test_suite *suite) {
 
     cv_op op = {.kind = CV_OP_CONV, .conv = {{{2, 2}, {1, 1}, {2, 2}, {3, 3}, {3, 3}}, 1, true, {1, 1}}};
     add_transposed(suite, "transposed, padded past its filter", op, (int64_t[]){1, 1, 8, 8}, (int64_t[]){1, 3, 2, 2});
+    op.operand_dtype = F16;
     op.conv = (__typeof__(op.conv)){{{4, 3}, {2, 3}, {1, 2}, {1, 2}, {1, 0}}, 2, true, {1, 0}};
     add_transposed(suite, "transposed in groups", op, (int64_t[]){2, 16, 5, 4}, (int64_t[]){16, 5, 4, 3});
+    op.operand_dtype = F32;
     op.conv = (__typeof__(op.conv)){{{1, 3}, {2, 4}, {1, 2}, {0, 1}, {0, 0}}, 1, true, {0, 0}};
     add_transposed(suite, "transposed, with pixels that no tap reaches", op, (int64_t[]){1, 4, 3, 4},
                    (int64_t[]){4, 6, 1, 3});

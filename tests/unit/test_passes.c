@@ -136,6 +136,13 @@ static int huge_and_tiny_constants(test_graph *g) {
     return conv(g, scale(g, test_relu(g, tiny), 1e8F), 4, 1);
 }
 
+static int one_huge_weight(test_graph *g) {
+    int y = conv(g, features(g, 32), 32, 3);
+    const cv_node *node = find_node(g, CV_OP_CONV, 1);
+    ((float *)cv_node_input(&g->graph, node, CV_CONV_WEIGHTS)->constant)[5000] = 1e7F;
+    return conv(g, y, 4, 1);
+}
+
 static int tiny_branch(test_graph *g) {
     int x = features(g, 8);
     return conv(g, add(g, x, scale(g, conv(g, x, 8, 1), 1e-6F)), 4, 1);
@@ -236,6 +243,7 @@ static const pass_case cases[] = {
     CASE(detection_head, 5),
     CASE(box_arithmetic, 3, .least_tolerance = 2e-4), // float32 itself has few digits left at 600
     CASE(huge_and_tiny_constants, 3),
+    CASE(one_huge_weight, 3),
     CASE(tiny_branch, 3, .check_in_fp16 = only_the_branch_is_wide),
     CASE(mean_square_near_300, 5),
     CASE(casts_around_a_half_model, 2, .least_tolerance = 2e-3), // the reference rounds where the passes do not

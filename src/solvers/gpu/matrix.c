@@ -21,7 +21,7 @@ typedef struct product {
     cv_frame frame; // over the batch axes, with the tensors' steps along all of the output's
     cv_matrix_sizes sizes;
     cv_value b;           // as the kernel reads it
-    bool packs;           // constant weights are laid out with their input channels innermost
+    bool packs;           // constant weights are rounded, and laid out with their input channels innermost
     convoy_dtype operand; // float32, or what the matrix units take
 } product;
 
@@ -82,9 +82,12 @@ static int64_t lay_out_packed(cv_tensor *weights, bool transposed) {
     return stride * weights->dims[transposed];
 }
 
+enum { TRANSPOSED, PACKED_TYPE };
+
 static void fill_weights(const cv_value *const *sources, const int64_t *numbers, void *packed) {
     cv_array to = {sources[0]->tensor, packed};
-    lay_out_packed(&to.tensor, numbers[0]);
+    to.tensor.dtype = (convoy_dtype)numbers[PACKED_TYPE];
+    lay_out_packed(&to.tensor, numbers[TRANSPOSED]);
     cv_array_copy(&to, &(cv_array){sources[0]->tensor, (void *)sources[0]->constant});
 }
 
@@ -104,6 +107,7 @@ static void describe_conv(product *p) {
     // Padding few channels would multiply the weights' size, and their offsets must stay within the index type.
     p->packs = p->b.constant && s->channels >= 8 && cv_tensor_elements(&p->b.tensor) < INT32_MAX / 4;
     if (p->packs) lay_out_packed(&p->b.tensor, transposed);
+    if (p->packs && p->operand != CONVOY_FLOAT32) p->b.tensor.dtype = p->operand;
     s->column_step = cv_tensor_step(&p->b.tensor, transposed);
     s->batch = (cv_space){.count = groups, .rank = 1, .dims = {groups}};
     for (int axis = 2; axis < frame->rank; axis++) describe_axis(p, axis);
@@ -212,7 +216,7 @@ static convoy_status pack_weights(const product *p, cv_recipe *recipe, cv_argume
                               lay_out_packed(&weights, p->sizes.transposed) * (int64_t)convoy_dtype_size(weights.dtype),
                           .source_count = 1,
                           .sources = {p->frame.values[CV_MATRIX_B]},
-                          .numbers = {p->sizes.transposed}};
+                          .numbers = {[TRANSPOSED] = p->sizes.transposed, [PACKED_TYPE] = weights.dtype}};
     return cv_recipe_add_packing(recipe, &packing, argument);
 }
 
