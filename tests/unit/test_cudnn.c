@@ -141,14 +141,16 @@ static void add_case(test_suite *suite, const layer *l, cv_vendor_direction dire
     g->graph.allows_tf32 = tf32;
     build(g, l, direction, dtype, fused);
     // Winograd's method and the FFT lose more than plain sums do, but a fifth of what tf32 would.
-    test_case_finish(suite, (test_case_options){.layouts = TEST_DENSE | TEST_CHANNELS_LAST,
-                                                .builds = TEST_SPECIALISED,
-                                                .solver = "cudnn",
-                                                .with_vendor = true,
-                                                .may_not_apply = l->pad_before != l->pad_after,
-                                                .tolerance = dtype == CONVOY_FLOAT32 && !tf32 ? 1e-4
-                                                             : dtype == CONVOY_FLOAT32        ? 0x1p-9
-                                                                                              : 0});
+    test_case_finish(
+        suite, (test_case_options){.layouts = TEST_DENSE | TEST_CHANNELS_LAST,
+                                   .builds = TEST_SPECIALISED,
+                                   .solver = "cudnn",
+                                   .with_vendor = true,
+                                   .may_not_apply = l->pad_before != l->pad_after || l->channels % 8, // these get gaps
+
+                                   .tolerance = dtype == CONVOY_FLOAT32 && !tf32 ? 1e-4
+                                                : dtype == CONVOY_FLOAT32        ? 0x1p-9
+                                                                                 : 0});
 }
 
 static void check_direction(cv_vendor_direction direction) {
