@@ -36,8 +36,16 @@ static void measure_paths(const cv_plan *plan, const cv_plan_options *options, c
 // No task comes before one that it depends on: that one's path is at least as long, and its number is lower.
 static int compare_ranks(const void *first, const void *second) {
     const cv_ranked_task *a = first, *b = second;
-    if (a->level != b->level) return a->level - b->level;
     return a->path > b->path ? -1 : a->path < b->path ? 1 : a->task - b->task;
+}
+
+// A level lasts until its last launch ends, so the longest starts first.
+static int compare_levels(const void *first, const void *second) {
+    const cv_ranked_task *a = first, *b = second;
+    if (a->level != b->level) return a->level - b->level;
+    return a->cost.microseconds > b->cost.microseconds   ? -1
+           : a->cost.microseconds < b->cost.microseconds ? 1
+                                                         : a->task - b->task;
 }
 
 static convoy_status schedule(cv_plan *plan, const cv_plan_options *options, cv_dependencies *dependencies,
@@ -48,7 +56,7 @@ static convoy_status schedule(cv_plan *plan, const cv_plan_options *options, cv_
     plan->stream_count = 1;
     if (options->levels) {
         CV_TRY(cv_assign_levels(plan, dependencies, ranked, options->balances_levels));
-        qsort(ranked, (size_t)plan->tasks.count, sizeof *ranked, compare_ranks);
+        qsort(ranked, (size_t)plan->tasks.count, sizeof *ranked, compare_levels);
     } else {
         CV_TRY(cv_assign_streams(plan, dependencies, ranked, (int)cv_smaller(options->streams, CV_MAX_STREAMS)));
     }

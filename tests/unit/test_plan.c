@@ -109,8 +109,8 @@ static void a_launch_that_can_wait_joins_the_level_that_hides_it(void **state) {
     for (int balance = 0; balance < 2; balance++) {
         cv_plan *plan = test_tangle_plan(
             &tangle, (cv_plan_options){.levels = true, .balances_levels = balance, .costs = cv_cost_measured});
-        assert_true(plan->tasks.items[2].beside);
-        assert_int_equal(plan->tasks.items[2].position, 1 + balance);
+        assert_int_equal(plan->tasks.items[2].finished[0], balance);
+        assert_int_equal(plan->tasks.items[3].finished[0], 3);
         cv_plan_destroy(plan);
     }
     test_tangle_clear(&tangle);
