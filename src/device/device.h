@@ -61,7 +61,7 @@ typedef struct cv_launch {
     cv_cpu_kernel *cpu_kernel;
     cv_geometry geometry;
     cv_pointers pointers;
-    const void *sizes; // must outlive the work
+    const void *sizes; // copied as a lone launch is queued; a replay's must outlive it
     size_t sizes_bytes;
     bool overlaps; // where the target has dependent launch: may run up to its cv_follow() while earlier kernels run
 } cv_launch;

@@ -143,3 +143,12 @@ convoy_status cv_graph_add_node(cv_graph *graph, cv_node *node) {
     }
     return CV_APPEND(&graph->nodes, copy);
 }
+
+bool cv_node_reads_its_output(const cv_graph *graph, const cv_node *node) {
+    const cv_value *output = cv_node_output(graph, node, 0);
+    for (int i = 0; i < node->input_count; i++) {
+        const cv_value *input = cv_node_input(graph, node, i);
+        if (input && input->storage == output->storage && input->offset == output->offset) return true;
+    }
+    return false;
+}

@@ -82,6 +82,9 @@ static inline const cv_value *cv_node_input(const cv_graph *graph, const cv_node
     return node->inputs[i] == CV_NONE ? NULL : &graph->values.items[node->inputs[i]];
 }
 
+// An operand of an epilogue may be the output itself. Each of its elements must then be read before it is written.
+bool cv_node_reads_its_output(const cv_graph *graph, const cv_node *node);
+
 static inline const cv_value *cv_node_output(const cv_graph *graph, const cv_node *node, int i) {
     return &graph->values.items[node->outputs[i]];
 }

@@ -85,6 +85,7 @@ static convoy_status load_weights(cv_program *program) {
         for (int slot = 0; slot < CV_MAX_POINTERS; slot++)
             if (find_weight(graph, cv_program_task(program, i), slot, &packing, &offset))
                 CV_TRY(CV_APPEND(&program->held, (cv_weight){.packing = packing}));
+    if (!program->held.count) return CONVOY_OK;
     CV_TRY(cv_weights_hold(program->weights, graph, program->held.items, program->held.count));
     const cv_weight *next = program->held.items;
     for (int i = 0; i < program->launches.count; i++)
@@ -140,7 +141,7 @@ convoy_status cv_program_reschedule(const cv_program *loaded, const cv_plan *pla
 
 void cv_program_destroy(cv_program *program) {
     if (!program) return;
-    cv_weights_release(program->weights, program->held.items, program->held.count);
+    if (program->held.count) cv_weights_release(program->weights, program->held.items, program->held.count);
     free(program->held.items);
     free(program->launches.items);
     free(program->tasks.items);

@@ -15,7 +15,8 @@ typedef struct cv_program {
     CV_LIST(cv_edge) edges;      // the order that the steps give the launches
 } cv_program;
 
-// Loads the plan's kernels and adds what it lacks to `weights`. `progress` may be null.
+// Loads the plan's kernels and adds what it lacks to `weights`. `progress` may be null, and so may `weights` for a
+// plan without constants.
 convoy_status cv_program_create(const cv_plan *plan, cv_device *device, cv_weights *weights,
                                 const cv_progress *progress, cv_program **program);
 // A program for another plan of the same recipes. It borrows the kernels and weights of `loaded`.

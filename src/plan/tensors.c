@@ -4,6 +4,7 @@
 #include "plan/plan.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // Random inputs repeat after this many elements, which makes large ones quick to fill. It is prime, so rows differ.
 enum { PATTERN_ELEMENTS = 65521 };
@@ -36,21 +37,23 @@ void cv_tensors_clear(cv_tensors *tensors) {
     *tensors = (cv_tensors){0};
 }
 
-// Floats lie between -1 and 1. Other types get 0 or 1, which suit indices and conditions too.
-static void write_pattern(void *pattern, convoy_dtype dtype, int64_t count, uint32_t state) {
-    for (int64_t i = 0; i < count; i++) {
-        state = state * 1664525U + 1013904223U;
+void cv_fill_random(void *data, convoy_dtype dtype, int64_t count, uint32_t seed, float scale) {
+    for (int64_t i = 0; i < count && i < PATTERN_ELEMENTS; i++) {
+        seed = seed * 1664525U + 1013904223U;
         if (cv_dtype_is_float(dtype))
-            cv_store_float(pattern, dtype, i, (float)(state >> 8 | 1) * 0x1p-23F - 1);
+            cv_store_float(data, dtype, i, scale * ((float)(seed >> 8 | 1) * 0x1p-23F - 1));
         else
-            cv_store_integer(pattern, dtype, i, state >> 31);
+            cv_store_integer(data, dtype, i, seed >> 31);
     }
+    int64_t size = (int64_t)convoy_dtype_size(dtype);
+    for (int64_t filled = PATTERN_ELEMENTS; filled < count; filled *= 2)
+        memcpy((char *)data + filled * size, data, (size_t)(cv_smaller(filled, count - filled) * size));
 }
 
 static convoy_status randomize(char *to, const cv_tensor *tensor, int seed, void *pattern, convoy_stream stream) {
     int64_t bytes = cv_tensor_bytes(tensor), count = cv_smaller(cv_tensor_elements(tensor), PATTERN_ELEMENTS);
     if (!count) return CONVOY_OK;
-    write_pattern(pattern, tensor->dtype, count, (uint32_t)seed);
+    cv_fill_random(pattern, tensor->dtype, count, (uint32_t)seed, 1);
     int64_t filled = count * (int64_t)convoy_dtype_size(tensor->dtype);
     CV_TRY(convoy_memory_copy(stream, to, pattern, (size_t)filled));
     convoy_status status = CONVOY_OK;

@@ -17,6 +17,10 @@ typedef struct cv_tensors {
 convoy_status cv_tensors_allocate(cv_tensors *tensors, const cv_graph *graph, convoy_stream stream);
 void cv_tensors_clear(cv_tensors *tensors); // all zeros is empty
 
+// Seeded values in host memory. Floats lie between -scale and scale. Other types get 0 or 1, which suit indices and
+// conditions too.
+void cv_fill_random(void *data, convoy_dtype dtype, int64_t count, uint32_t seed, float scale);
+
 // Fills the inputs with seeded random values, and waits until they are there.
 convoy_status cv_tensors_randomize(const cv_tensors *tensors, const cv_graph *graph, convoy_stream stream);
 

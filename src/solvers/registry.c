@@ -61,12 +61,15 @@ convoy_status cv_solvers_list(const cv_problem *problem, cv_config_list *configs
     return CONVOY_OK;
 }
 
-static void write_label(const cv_config *config, char *label, int capacity) {
+cv_label cv_config_label(const cv_config *config) {
+    cv_label label;
+    int capacity = CV_COUNT(label.text);
     int used = CV_CONFIG_NUMBERS;
     while (used && !config->numbers[used - 1]) used--;
-    int length = snprintf(label, (size_t)capacity, "%s", cv_solver_of(config)->name);
+    int length = snprintf(label.text, (size_t)capacity, "%s", cv_solver_of(config)->name);
     for (int i = 0; i < used && length < capacity; i++)
-        length += snprintf(label + length, (size_t)(capacity - length), "%c%d", i ? ',' : ' ', config->numbers[i]);
+        length += snprintf(label.text + length, (size_t)(capacity - length), "%c%d", i ? ',' : ' ', config->numbers[i]);
+    return label;
 }
 
 convoy_status cv_solvers_write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
@@ -75,7 +78,7 @@ convoy_status cv_solvers_write_recipe(const cv_problem *problem, const cv_config
                           .microseconds = config->microseconds,
                           .flops = work.flops,
                           .bytes = work.bytes};
-    write_label(config, recipe->label, CV_COUNT(recipe->label));
+    snprintf(recipe->label, sizeof recipe->label, "%s", cv_config_label(config).text);
     convoy_status status = cv_solver_of(config)->write_recipe(problem, config, recipe);
     for (int i = 0; i < recipe->launches.count && status == CONVOY_OK; i++)
         status = cv_text_status(&recipe->launches.items[i].defines);

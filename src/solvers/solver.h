@@ -52,3 +52,9 @@ convoy_status cv_solvers_list(const cv_problem *problem, cv_config_list *configs
 // Writes the whole recipe for a listed configuration.
 convoy_status cv_solvers_write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe);
 const cv_solver *cv_solver_of(const cv_config *config);
+
+typedef struct cv_label {
+    char text[CV_LABEL_BYTES];
+} cv_label;
+
+cv_label cv_config_label(const cv_config *config); // "gpu_matrix 64,64,8,1"

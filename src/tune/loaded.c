@@ -2,14 +2,37 @@
 
 #include <stdlib.h>
 
+convoy_status cv_recipes_load_kernels(const cv_recipe_list *recipes, cv_device *device, const cv_progress *progress) {
+    CV_LIST(cv_kernel_source) sources = {0};
+    convoy_status status = CONVOY_OK;
+    for (int r = 0; r < recipes->count; r++)
+        for (int i = 0; i < recipes->items[r].launches.count && status == CONVOY_OK; i++) {
+            const cv_recipe_launch *launch = &recipes->items[r].launches.items[i];
+            if (launch->kernel_name)
+                status = CV_APPEND(&sources, (cv_kernel_source){launch->kernel_name, launch->defines.data});
+        }
+    cv_kernel **kernels = calloc((size_t)sources.count + 1, sizeof(cv_kernel *));
+    if (status == CONVOY_OK && sources.count)
+        status =
+            kernels ? cv_kernels_load(device, sources.items, sources.count, progress, kernels) : CV_OUT_OF_MEMORY();
+    free(kernels);
+    free(sources.items);
+    return status;
+}
+
+bool cv_recipe_is_loaded(const cv_recipe *recipe, cv_device *device) {
+    for (int i = 0; i < recipe->launches.count; i++) {
+        const cv_recipe_launch *launch = &recipe->launches.items[i];
+        if (!cv_kernel_is_loaded(device, &(cv_kernel_source){launch->kernel_name, launch->defines.data})) return false;
+    }
+    return true;
+}
+
 static convoy_status choose_loaded(const cv_problem *problem, cv_device *device, cv_kind *kind, bool *is_loaded) {
     for (int c = 0; c < kind->configs.count && !*is_loaded; c++) {
         cv_recipe recipe;
         CV_TRY(cv_solvers_write_recipe(problem, &kind->configs.items[c], &recipe));
-        *is_loaded = true;
-        for (const cv_recipe_launch *launch = recipe.launches.items;
-             launch < recipe.launches.items + recipe.launches.count; launch++)
-            *is_loaded &= cv_kernel_is_loaded(device, &(cv_kernel_source){launch->kernel_name, launch->defines.data});
+        *is_loaded = cv_recipe_is_loaded(&recipe, device);
         cv_recipe_clear(&recipe);
         if (*is_loaded) kind->choice = c, kind->microseconds = kind->configs.items[c].microseconds;
     }

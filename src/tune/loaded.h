@@ -3,5 +3,9 @@
 
 #include "tune/sites.h"
 
+// Loading many recipes' kernels at once keeps every core compiling. `progress` may be null.
+convoy_status cv_recipes_load_kernels(const cv_recipe_list *recipes, cv_device *device, const cv_progress *progress);
+bool cv_recipe_is_loaded(const cv_recipe *recipe, cv_device *device); // on a GPU
+
 // Moves each kind's choice to its best configuration whose kernels are all loaded, and favours those kinds.
 convoy_status cv_sites_cover_with_loaded(cv_sites *sites, cv_device *device, cv_cover *cover);

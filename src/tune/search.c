@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "plan/executor.h"
 #include "tune/candidates.h"
+#include "tune/loaded.h"
 
 #include <stdlib.h>
 
@@ -74,24 +75,8 @@ static convoy_status pick_candidates(search *s, cv_recipe_list *recipes) {
     return CONVOY_OK;
 }
 
-// Loading them all at once keeps every core compiling.
 static convoy_status load_kernels(const search *s, const cv_recipe_list *recipes) {
-    CV_LIST(cv_kernel_source) sources = {0};
-    convoy_status status = CONVOY_OK;
-    for (int r = 0; r < recipes->count; r++)
-        for (int i = 0; i < recipes->items[r].launches.count && status == CONVOY_OK; i++) {
-            const cv_recipe_launch *launch = &recipes->items[r].launches.items[i];
-            if (launch->kernel_name)
-                status = CV_APPEND(&sources, (cv_kernel_source){launch->kernel_name, launch->defines.data});
-        }
-    cv_kernel **kernels = calloc((size_t)sources.count + 1, sizeof(cv_kernel *));
-    if (status == CONVOY_OK && sources.count)
-        status = kernels
-                     ? cv_kernels_load(s->options->device, sources.items, sources.count, &s->options->progress, kernels)
-                     : CV_OUT_OF_MEMORY();
-    free(kernels);
-    free(sources.items);
-    return status;
+    return cv_recipes_load_kernels(recipes, s->options->device, &s->options->progress);
 }
 
 // Makes each kind's next picked candidate its choice. Gives how many are still to be timed.

@@ -2,53 +2,36 @@
 
 #include "base/cache.h"
 #include "base/numbers.h"
+#include "tune/choice.h"
 #include "tune/loaded.h"
 #include "tune/search.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 // A choice as the disk cache holds it.
 typedef struct remembered {
-    cv_hash solver;
-    int numbers[CV_CONFIG_NUMBERS];
+    cv_choice choice;
     double microseconds;
     int64_t was_full;
 } remembered;
 
-static cv_hash hash_setting(const cv_tune_options *options) {
-    const cv_hash identities[] = {cv_device_identity(options->device), cv_kernels_identity()};
-    const int limits[] = {options->target->processors, (int)options->target->instruction_set};
-    return cv_hash_bytes(cv_hash_bytes(cv_hash_string((cv_hash){0}, CONVOY_VERSION), identities, sizeof identities),
-                         limits, sizeof limits);
-}
-
-static cv_hash hash_solver(const cv_config *config) { return cv_hash_string((cv_hash){0}, cv_solver_of(config)->name); }
-
-// A remembered choice counts only if a solver still offers it, so that no cache entry can make a result wrong.
 static void recall(cv_hash setting, convoy_tune effort, cv_kind *kind) {
     size_t size = 0;
     remembered *entry = cv_cache_read("choice", cv_hash_bytes(setting, &kind->key, sizeof kind->key), &size);
     bool is_usable = entry && size == sizeof *entry && (entry->was_full || effort != CONVOY_TUNE_FULL);
-    for (int i = 0; is_usable && i < kind->configs.count; i++) {
-        const cv_config *config = &kind->configs.items[i];
-        if (memcmp(config->numbers, entry->numbers, sizeof entry->numbers) == 0 &&
-            cv_hash_equal(hash_solver(config), entry->solver))
-            kind->choice = i, kind->microseconds = entry->microseconds, kind->is_settled = true;
-    }
+    int choice = is_usable ? cv_choice_find(&entry->choice, &kind->configs) : CV_NONE;
+    if (choice != CV_NONE) kind->choice = choice, kind->microseconds = entry->microseconds, kind->is_settled = true;
     free(entry);
 }
 
 static void remember(cv_hash setting, convoy_tune effort, const cv_kind *kind) {
-    const cv_config *config = &kind->configs.items[kind->choice];
-    remembered entry = {
-        .solver = hash_solver(config), .microseconds = kind->microseconds, .was_full = effort == CONVOY_TUNE_FULL};
-    memcpy(entry.numbers, config->numbers, sizeof entry.numbers);
+    remembered entry = {cv_choice_of(&kind->configs.items[kind->choice]), kind->microseconds,
+                        effort == CONVOY_TUNE_FULL};
     cv_cache_write("choice", cv_hash_bytes(setting, &kind->key, sizeof kind->key), &entry, sizeof entry);
 }
 
 static convoy_status settle(cv_sites *sites, const cv_tune_options *options) {
-    cv_hash setting = hash_setting(options);
+    cv_hash setting = cv_choice_setting(options->device, options->target);
     bool is_known = true;
     for (int k = 0; k < sites->kinds.count; k++) {
         cv_kind *kind = &sites->kinds.items[k];

@@ -38,10 +38,13 @@ static void every_template_compiles(void **state) {
 
     test_random random = {cv_hash_string((cv_hash){0}, architecture).low};
     source_list chosen = {0};
-    assert_ok(CV_APPEND(&chosen, (cv_kernel_source){"marker", ""})); // the device layer's own
+    // These two belong to no solver.
+    assert_ok(CV_APPEND(&chosen, (cv_kernel_source){"marker", ""}));
+    assert_ok(CV_APPEND(&chosen, (cv_kernel_source){"factors", ""}));
     for (int i = 0; i < cv_embedded_file_count; i++) {
         const char *file = cv_embedded_files[i].name;
-        if (strstr(file, ".cu") && !is_built_from(chosen.items, file)) sample_builds(suite, file, &random, &chosen);
+        if (strstr(file, ".cu") && !is_built_from(&chosen.items[0], file) && !is_built_from(&chosen.items[1], file))
+            sample_builds(suite, file, &random, &chosen);
     }
     convoy_status status = cv_kernels_compile(test_suite_target(suite), chosen.items, chosen.count, NULL);
     free(chosen.items);

@@ -179,8 +179,8 @@ static convoy_status fill(cv_device *device, void *stream, void *memory, uint8_t
     return push(stream, run_fill, (cpu_work){.to = memory, .byte = byte, .bytes = bytes});
 }
 
-static convoy_status copy_launches(const cv_launch *launches, int count, launch_list **list) {
-    *list = malloc(sizeof **list + (size_t)count * sizeof *launches);
+static convoy_status copy_launches(const cv_launch *launches, int count, size_t spare_bytes, launch_list **list) {
+    *list = malloc(sizeof **list + (size_t)count * sizeof *launches + spare_bytes);
     if (!*list) return CV_OUT_OF_MEMORY();
     atomic_init(&(*list)->references, 1);
     (*list)->count = count;
@@ -204,7 +204,8 @@ static void run_launches(cv_queue_item *item) {
 
 static convoy_status launch_one(cv_device *device, void *stream, const cv_launch *launch) {
     launch_list *list;
-    CV_TRY(copy_launches(launch, 1, &list));
+    CV_TRY(copy_launches(launch, 1, launch->sizes_bytes, &list));
+    if (launch->sizes_bytes) list->launches->sizes = memcpy(list->launches + 1, launch->sizes, launch->sizes_bytes);
     convoy_status status = push(stream, run_launches, (cpu_work){.shared = list});
     release(list);
     return status;
@@ -213,7 +214,7 @@ static convoy_status launch_one(cv_device *device, void *stream, const cv_launch
 static convoy_status replay_create(cv_device *device, const cv_launch *launches, int launch_count, const cv_edge *edges,
                                    int edge_count, void **replay) {
     cpu_replay *made = malloc(sizeof *made);
-    convoy_status status = made ? copy_launches(launches, launch_count, &made->list) : CV_OUT_OF_MEMORY();
+    convoy_status status = made ? copy_launches(launches, launch_count, 0, &made->list) : CV_OUT_OF_MEMORY();
     if (status == CONVOY_OK)
         *replay = made;
     else
@@ -225,7 +226,7 @@ static convoy_status replay_repoint(cv_device *device, void *replay, int launch,
     cpu_replay *own = replay;
     if (own->list->references > 1) { // a queued run still needs the old pointers
         launch_list *list;
-        CV_TRY(copy_launches(own->list->launches, own->list->count, &list));
+        CV_TRY(copy_launches(own->list->launches, own->list->count, 0, &list));
         release(own->list);
         own->list = list;
     }

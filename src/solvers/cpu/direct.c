@@ -170,7 +170,7 @@ static void configure(draft *d, const int *numbers) {
     first->layer.bfloat = numbers[BFLOAT];
     d->chain = (cv_cpu_chain){.x = first->x, .y = last->y, .layer_count = d->count};
     memcpy(d->chain.batch, last->batch, sizeof last->batch);
-    d->chain.writes_in_place = cv_cpu_is_channels_last(&last->y, all_outputs(&last->layer));
+    d->chain.writes_in_place = last->can_write_in_place;
     d->chain.reads_in_place = cv_cpu_is_channels_last(&first->x, all_inputs(&first->layer)) && !first->layer.bfloat;
     for (int i = 0; i < 3 && first->layer.kind == CV_CPU_DENSE; i++)
         d->chain.reads_in_place &= !reads_padding(&first->layer.slides[i]);

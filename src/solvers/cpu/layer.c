@@ -124,7 +124,10 @@ cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, const cv_node *node,
     for (int i = 0; i < 3; i++)
         d.layer.slides[i] =
             (cv_cpu_slide){.inputs = 1, .outputs = 1, .taps = 1, .stride = 1, .dilation = 1, .counted_end = 1};
-    describe_epilogue(problem, &d, y->dims[node->op.kind == CV_OP_MATMUL ? y->rank - 1 : 1]);
+    int64_t channels = y->dims[node->op.kind == CV_OP_MATMUL ? y->rank - 1 : 1];
+    describe_epilogue(problem, &d, channels);
+    d.can_write_in_place = cv_cpu_is_channels_last(&d.y, channels) &&
+                           !(d.layer.epilogue.formula.count && cv_node_reads_its_output(problem->graph, node));
     if (node->op.kind == CV_OP_CONV) {
         describe_conv(problem, &d, x, y, phase);
     } else if (node->op.kind == CV_OP_MATMUL) {

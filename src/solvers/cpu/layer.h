@@ -11,6 +11,7 @@ typedef struct cv_cpu_node {
     int64_t batch[CV_CPU_BATCH_AXES];
     cv_cpu_weight_order order;
     bool packs_every_run;
+    bool can_write_in_place; // y can take the sums before the formula is applied to them
 } cv_cpu_node;
 
 // 0 for a node that these kernels do not take.

@@ -48,7 +48,7 @@ static cv_cpu_winograd configure(const cv_cpu_kernels *kernels, cv_cpu_node *d, 
                          .tiles_across = tiles_along(&slides[CV_COLUMNS], tile),
                          .parts = numbers[PARTS],
                          .transforms_taps = numbers[VECTORS] == 1,
-                         .writes_in_place = cv_cpu_is_channels_last(&d->y, d->layer.outputs)};
+                         .writes_in_place = d->can_write_in_place};
     w.tiles = d->batch[0] * w.tiles_down * slides[CV_ROWS].dilation * w.tiles_across * slides[CV_COLUMNS].dilation;
     w.blocks =
         cv_smaller(cv_round_up(cv_divide_up(w.tiles, numbers[BLOCK_TILES]), numbers[THREADS] / w.parts), w.tiles);

@@ -1,0 +1,128 @@
+#include "conv/choose.h"
+
+#include "conv/ranking.h"
+#include "tune/loaded.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct chooser {
+    const cv_conv_problem *problem;
+    size_t budget, better_from;
+    cv_conv_offers offers;
+    cv_conv_routine *routine;
+    bool has_chosen;
+} chooser;
+
+static convoy_status try_config(chooser *c, const cv_config *config) {
+    CV_TRY(cv_conv_routine_write(c->routine, c->problem, &c->offers, config));
+    size_t bytes = c->routine->result.workspace_bytes;
+    c->has_chosen = bytes <= c->budget;
+    if (!c->has_chosen && bytes < c->better_from) c->better_from = bytes;
+    return CONVOY_OK;
+}
+
+// The vendor's library is loaded only once an entry is found that Convoy's own solvers do not offer.
+static convoy_status try_timed(chooser *c, const cv_conv_timed *timed) {
+    c->has_chosen = false;
+    if (timed->workspace_bytes > c->budget) {
+        if (timed->workspace_bytes < c->better_from) c->better_from = timed->workspace_bytes;
+        return CONVOY_OK;
+    }
+    int place = cv_choice_find(&timed->choice, &c->offers.configs);
+    for (int with_vendor = c->offers.configs.count > 0; place == CV_NONE && with_vendor < 2; with_vendor++) {
+        CV_TRY(cv_conv_list_offers(c->problem, false, with_vendor, &c->offers));
+        place = cv_choice_find(&timed->choice, &c->offers.configs);
+    }
+    if (place == CV_NONE) return CONVOY_OK;
+    CV_TRY(try_config(c, &c->offers.configs.items[place]));
+    c->routine->result.measured = true, c->routine->result.microseconds = timed->microseconds;
+    return CONVOY_OK;
+}
+
+static convoy_status choose_estimated(chooser *c, bool only_loaded) {
+    for (int i = 0; i < c->offers.configs.count && !c->has_chosen; i++) {
+        CV_TRY(try_config(c, &c->offers.configs.items[i]));
+        c->has_chosen &= !only_loaded || cv_recipe_is_loaded(c->routine->recipes, c->problem->setting->device);
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status refuse(const chooser *c) {
+    static const char *const directions[] = {"forward", "backward-data", "backward-weights", "backward-bias"};
+    const char *direction = directions[c->problem->kind.direction], *solver = c->problem->setting->options.solver;
+    if (c->better_from != SIZE_MAX)
+        return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "this %s call needs %zu bytes of workspace, and has %zu", direction,
+                       c->better_from, c->budget);
+    return solver ? CV_FAIL(CONVOY_ERROR_UNSUPPORTED,
+                            "`solver` is \"%s\", which does not apply to this %s call; a search lists those that do",
+                            solver, direction)
+                  : CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "no solver applies to this %s call", direction);
+}
+
+static convoy_status choose(chooser *c) {
+    const cv_conv_setting *setting = c->problem->setting;
+    cv_conv_ranking ranking = cv_conv_recall(setting, c->problem->kind);
+    for (int i = 0; i < ranking.count && !c->has_chosen; i++) CV_TRY(try_timed(c, &ranking.entries[i]));
+    // A whole configuration's name stands for the specialised build that a search timed.
+    bool is_spelled_out = setting->options.solver && strchr(setting->options.solver, ' ');
+    for (int turn = 0; turn < 2 && !c->has_chosen; turn++) {
+        bool general = cv_device_target(setting->device)->is_gpu && turn == is_spelled_out;
+        CV_TRY(cv_conv_list_offers(c->problem, general, false, &c->offers));
+        if (general) CV_TRY(choose_estimated(c, true));
+        CV_TRY(choose_estimated(c, false));
+    }
+    return c->has_chosen ? CONVOY_OK : refuse(c);
+}
+
+convoy_status cv_conv_choose(const cv_conv_problem *problem, size_t budget, cv_conv_routine *routine,
+                             size_t *better_from) {
+    chooser c = {.problem = problem, .budget = budget, .better_from = SIZE_MAX, .routine = routine};
+    convoy_status status = problem->graph.nodes.count ? choose(&c) : CONVOY_OK;
+    *better_from = c.better_from;
+    free(c.offers.configs.items);
+    return status;
+}
+
+static bool has_solver(const convoy_conv_result *results, int count, const char *solver) {
+    for (int i = 0; i < count; i++)
+        if (!strcmp(results[i].solver, solver)) return true;
+    return false;
+}
+
+static convoy_status rank_measured(chooser *c, convoy_conv_result *results, int capacity, int *count) {
+    cv_conv_ranking ranking = cv_conv_recall(c->problem->setting, c->problem->kind);
+    for (int i = 0; i < ranking.count && *count < capacity; i++) {
+        CV_TRY(try_timed(c, &ranking.entries[i]));
+        if (c->has_chosen && !has_solver(results, *count, c->routine->result.solver))
+            results[(*count)++] = c->routine->result;
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status rank_estimated(chooser *c, convoy_conv_result *results, int capacity, int *count) {
+    CV_TRY(cv_conv_list_offers(c->problem, false, true, &c->offers));
+    for (int i = 0; i < c->offers.configs.count && *count < capacity; i++) {
+        const cv_config *config = &c->offers.configs.items[i];
+        if (has_solver(results, *count, cv_solver_of(config)->name)) continue;
+        CV_TRY(try_config(c, config));
+        if (c->has_chosen) results[(*count)++] = c->routine->result;
+    }
+    return CONVOY_OK;
+}
+
+convoy_status cv_conv_rank(const cv_conv_problem *problem, size_t budget, bool measured, convoy_conv_result *results,
+                           int capacity, int *count) {
+    cv_conv_routine routine = {0};
+    chooser c = {.problem = problem, .budget = budget, .better_from = SIZE_MAX, .routine = &routine};
+    *count = 0;
+    convoy_status status = (measured ? rank_measured : rank_estimated)(&c, results, capacity, count);
+    if (status == CONVOY_OK && capacity && !*count) {
+        status = choose(&c);
+        if (status == CONVOY_OK)
+            status = CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "every solver that was timed failed, or gave a wrong result");
+    }
+    cv_conv_routine_clear(&routine);
+    free(c.offers.configs.items);
+    return status;
+}

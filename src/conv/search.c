@@ -1,0 +1,240 @@
+#include "conv/search.h"
+
+#include "base/numbers.h"
+#include "conv/sample.h"
+#include "tune/candidates.h"
+#include "tune/loaded.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+// More of each finds quicker kernels, and every pick costs a compile.
+typedef struct effort {
+    int passes, picks;     // each pass learns from the ones before, and picks this many candidates of each solver
+    double hopeless_ratio; // a solver whose estimates are this much above the lowest is not tried
+    double microseconds;   // spent on timing one candidate
+} effort;
+
+static const effort efforts[] = {
+    [CONVOY_SEARCH_QUICK] = {2, 4, 8, 1000}, [CONVOY_SEARCH_EXHAUSTIVE] = {5, 12, 40, 4000}};
+static const double beaten_ratio = 2; // a solver that is this much slower than the best gets no further pass
+enum { LONGEST_BATCH = 16, FEWEST_BATCHES = 3, MOST_BATCHES = 15 };
+
+typedef struct trial {
+    cv_candidates *among;
+    cv_candidate *candidate;
+    cv_conv_routine routine;
+} trial;
+
+typedef struct search {
+    const cv_conv_setting *setting;
+    effort effort;
+    size_t budget;
+    cv_conv_sample sample;
+    cv_conv_offers offers;
+    cv_config_list configs[CV_MAX_SOLVERS];
+    cv_candidates candidates[CV_MAX_SOLVERS];
+    trial *trials; // of one pass
+    int trial_count;
+    cv_weights *weights;
+    convoy_event *start, *end;
+    cv_conv_ranking ranking;
+    double best_microseconds;
+} search;
+
+// A candidate that fails is only dropped, unless nothing else could succeed either.
+static convoy_status forgive(convoy_status status, const cv_config *config) {
+    if (status == CONVOY_OK || status == CONVOY_ERROR_DEVICE_LOST) return status;
+    cv_log(CONVOY_LOG_INFO, "the search drops %s: %s", cv_config_label(config).text, convoy_last_error());
+    return CONVOY_OK;
+}
+
+static bool write_if_it_fits(const search *s, const cv_config *config, cv_conv_routine *routine) {
+    convoy_status status = cv_conv_routine_write(routine, &s->sample.problem, &s->offers, config);
+    forgive(status, config);
+    return status == CONVOY_OK && routine->result.workspace_bytes <= s->budget;
+}
+
+// Each solver competes from its most promising configuration that fits.
+static convoy_status gather(search *s) {
+    double hopeless = INFINITY;
+    for (int i = 0; i < s->offers.configs.count; i++) {
+        const cv_config *config = &s->offers.configs.items[i];
+        cv_config_list *own = &s->configs[config->solver];
+        if (!own->count) {
+            cv_conv_routine routine = {0};
+            bool leads = config->microseconds <= hopeless && write_if_it_fits(s, config, &routine);
+            cv_conv_routine_clear(&routine);
+            if (!leads) continue;
+            hopeless = fmin(hopeless, config->microseconds * s->effort.hopeless_ratio);
+        }
+        CV_TRY(CV_APPEND(own, *config));
+    }
+    int solvers = 0;
+    for (int i = 0; i < CV_MAX_SOLVERS; i++) {
+        CV_TRY(cv_candidates_gather(&s->configs[i], &s->candidates[i]));
+        solvers += s->configs[i].count > 0;
+    }
+    s->trials = calloc((size_t)solvers * (size_t)s->effort.picks + 1, sizeof *s->trials);
+    return s->trials ? CONVOY_OK : CV_OUT_OF_MEMORY();
+}
+
+static void pick_trials(search *s, cv_candidates *candidates) {
+    const cv_candidate *best = cv_candidates_ranked(candidates, 0);
+    if (best && best->microseconds > beaten_ratio * s->best_microseconds) return;
+    for (int picked = 0; picked < s->effort.picks;) {
+        trial *t = &s->trials[s->trial_count];
+        t->among = candidates, t->candidate = cv_candidates_pick(candidates);
+        if (!t->candidate) return;
+        if (write_if_it_fits(s, t->candidate->config, &t->routine))
+            picked++, s->trial_count++;
+        else
+            cv_conv_routine_clear(&t->routine);
+    }
+}
+
+// A kernel that fails here shows again when its own routine is loaded.
+static void preload(const search *s) {
+    cv_recipe_list recipes = {0};
+    convoy_status status = CONVOY_OK;
+    for (int i = 0; i < s->trial_count && status == CONVOY_OK; i++)
+        status = CV_APPEND(&recipes, s->trials[i].routine.recipes[0]);
+    (void)cv_recipes_load_kernels(&recipes, s->setting->device, NULL);
+    free(recipes.items);
+}
+
+// A replay of many runs keeps the host's time out of that of a short kernel.
+static convoy_status record_runs(const search *s, const cv_conv_routine *routine, int runs, cv_replay **replay) {
+    int each = routine->program->launches.count, count = runs * each;
+    cv_launch *launches = calloc((size_t)count, sizeof *launches);
+    cv_edge *edges = calloc((size_t)count, sizeof *edges);
+    for (int i = 0; launches && edges && i < count; i++) {
+        launches[i] = cv_conv_routine_launch(routine, i % each, &s->sample.memory);
+        edges[i] = (cv_edge){i, i + 1};
+    }
+    convoy_status status = launches && edges
+                               ? cv_replay_create(s->setting->device, launches, count, edges, count - 1, replay)
+                               : CV_OUT_OF_MEMORY();
+    free(launches);
+    free(edges);
+    return status;
+}
+
+// Times one run, or the replay if there is one.
+static convoy_status time_batch(const search *s, const cv_conv_routine *routine, cv_replay *replay, double *time) {
+    convoy_stream stream = s->sample.stream;
+    CV_TRY(convoy_event_record(s->start, stream));
+    CV_TRY(replay ? cv_replay_enqueue(replay, stream) : cv_conv_routine_queue(routine, stream, &s->sample.memory));
+    CV_TRY(convoy_event_record(s->end, stream));
+    CV_TRY(convoy_event_synchronize(s->end));
+    return convoy_event_elapsed(s->start, s->end, time);
+}
+
+// Other work only ever adds time, so the least of a few batches stands for the candidate.
+static convoy_status time_routine(const search *s, const cv_conv_routine *routine, double *microseconds) {
+    CV_TRY(time_batch(s, routine, NULL, microseconds));
+    if (*microseconds > s->effort.microseconds && *microseconds > beaten_ratio * s->best_microseconds) return CONVOY_OK;
+    int runs = (int)fmax(1, fmin(LONGEST_BATCH, s->effort.microseconds / FEWEST_BATCHES / *microseconds));
+    cv_replay *replay = NULL;
+    convoy_status status = runs > 1 ? record_runs(s, routine, runs, &replay) : CONVOY_OK;
+    double spent = 0, time = 0;
+    for (int i = 0; status == CONVOY_OK && i < MOST_BATCHES && (i < FEWEST_BATCHES || spent < s->effort.microseconds);
+         i++) {
+        status = time_batch(s, routine, replay, &time);
+        *microseconds = fmin(*microseconds, time / runs);
+        spent += time;
+    }
+    cv_replay_destroy(replay);
+    return status;
+}
+
+static convoy_status run_trial(search *s, trial *t) {
+    size_t bytes = t->routine.result.workspace_bytes;
+    CV_TRY(cv_conv_routine_load(&t->routine, s->setting->device, s->weights));
+    if (bytes) CV_TRY(convoy_memory_allocate(s->sample.stream, bytes, &s->sample.memory.workspace));
+    bool is_right;
+    CV_TRY(cv_conv_sample_check(&s->sample, &t->routine, &is_right));
+    if (!is_right) {
+        cv_log(CONVOY_LOG_WARNING, "the search drops %s, whose result is wrong", t->routine.result.configuration);
+        return CONVOY_OK;
+    }
+    double microseconds;
+    CV_TRY(time_routine(s, &t->routine, &microseconds));
+    cv_log(CONVOY_LOG_DEBUG, "timed %s us=%.3f estimate=%.3f workspace=%zu", t->routine.result.configuration,
+           microseconds, t->candidate->config->microseconds, bytes);
+    cv_candidates_record(t->among, t->candidate, microseconds);
+    cv_conv_ranking_add(&s->ranking, (cv_conv_timed){cv_choice_of(t->candidate->config), microseconds, bytes});
+    s->best_microseconds = fmin(s->best_microseconds, microseconds);
+    return CONVOY_OK;
+}
+
+static void end_trial(search *s, trial *t) {
+    convoy_stream_synchronize(s->sample.stream);
+    if (s->sample.memory.workspace) convoy_memory_free(s->sample.stream.device, s->sample.memory.workspace);
+    s->sample.memory.workspace = NULL;
+    cv_conv_routine_clear(&t->routine);
+    if (s->weights) cv_weights_trim(s->weights);
+}
+
+static convoy_status run_pass(search *s) {
+    s->trial_count = 0;
+    for (int i = 0; i < CV_MAX_SOLVERS; i++) pick_trials(s, &s->candidates[i]);
+    preload(s);
+    convoy_status status = CONVOY_OK;
+    for (trial *t = s->trials; t < s->trials + s->trial_count; t++) {
+        if (status == CONVOY_OK) status = forgive(run_trial(s, t), t->candidate->config);
+        end_trial(s, t);
+    }
+    return status;
+}
+
+static convoy_status run_search(search *s, cv_conv_kind kind) {
+    cv_device *device = s->setting->device;
+    CV_TRY(cv_conv_sample_make(&s->sample, s->setting, cv_conv_searched_kind(kind)));
+    CV_TRY(cv_conv_list_offers(&s->sample.problem, false, true, &s->offers));
+    CV_TRY(gather(s));
+    if (kind.is_prepared) CV_TRY(cv_weights_create(device, &s->weights));
+    CV_TRY(convoy_event_create(cv_device_name(device), true, &s->start));
+    CV_TRY(convoy_event_create(cv_device_name(device), true, &s->end));
+    for (int pass = 0; pass < s->effort.passes; pass++) CV_TRY(run_pass(s));
+    return CONVOY_OK;
+}
+
+static void clear_search(search *s) {
+    convoy_event_destroy(s->start);
+    convoy_event_destroy(s->end);
+    cv_weights_destroy(s->weights);
+    for (int i = 0; i < CV_MAX_SOLVERS; i++) {
+        free(s->configs[i].items);
+        free(s->candidates[i].items);
+    }
+    free(s->trials);
+    free(s->offers.configs.items);
+    cv_conv_sample_clear(&s->sample);
+}
+
+static bool has_searched(const cv_conv_ranking *ranking, convoy_conv_search least_effort, size_t budget) {
+    return ranking->searched_bytes[least_effort] > budget || ranking->searched_bytes[CONVOY_SEARCH_EXHAUSTIVE] > budget;
+}
+
+convoy_status cv_conv_search(const cv_conv_setting *setting, cv_conv_kind kind, convoy_conv_search effort_asked,
+                             size_t budget, bool again) {
+    static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER; // two would spoil each other's timings
+    search s = {.setting = setting,
+                .effort = efforts[effort_asked],
+                .budget = budget,
+                .ranking = cv_conv_recall(setting, kind),
+                .best_microseconds = INFINITY};
+    if (!again && has_searched(&s.ranking, effort_asked, budget)) return CONVOY_OK;
+    pthread_mutex_lock(&one_at_a_time);
+    s.ranking = cv_conv_recall(setting, kind);
+    convoy_status status = again || !has_searched(&s.ranking, effort_asked, budget) ? run_search(&s, kind) : CONVOY_OK;
+    if (status == CONVOY_OK && isfinite(s.best_microseconds)) {
+        if (s.ranking.searched_bytes[effort_asked] <= budget) s.ranking.searched_bytes[effort_asked] = budget + 1;
+        cv_conv_remember(setting, kind, &s.ranking);
+    }
+    clear_search(&s);
+    pthread_mutex_unlock(&one_at_a_time);
+    return status;
+}
