@@ -134,23 +134,32 @@ static void cudnn_takes_the_descriptors(void **state) {
     cv_cudnn_clear(&owner);
 }
 
+// The harness's own layout of that name leaves gaps after odd numbers of channels.
+static void put_channels_last(cv_graph *graph) {
+    for (cv_value *value = graph->values.items; value < graph->values.items + graph->values.count; value++) {
+        if (value->constant) continue;
+        for (int i = 2; i < value->tensor.rank; i++) value->tensor.strides[i] *= value->tensor.dims[1];
+        value->tensor.strides[1] = 1;
+    }
+}
+
 static void add_case(test_suite *suite, const layer *l, cv_vendor_direction direction, convoy_dtype dtype, bool tf32,
                      bool fused) {
     test_graph *g =
         test_case_start(suite, "%s in %s%s", l->name, tf32 ? "tf32" : convoy_dtype_name(dtype), fused ? ", fused" : "");
     g->graph.allows_tf32 = tf32;
     build(g, l, direction, dtype, fused);
+    put_channels_last(&g->graph);
     // Winograd's method and the FFT lose more than plain sums do, but a fifth of what tf32 would.
-    test_case_finish(
-        suite, (test_case_options){.layouts = TEST_DENSE | TEST_CHANNELS_LAST,
-                                   .builds = TEST_SPECIALISED,
-                                   .solver = "cudnn",
-                                   .with_vendor = true,
-                                   .may_not_apply = l->pad_before != l->pad_after || l->channels % 8, // these get gaps
+    test_case_finish(suite, (test_case_options){.layouts = TEST_DENSE | TEST_AS_BUILT,
+                                                .builds = TEST_SPECIALISED,
+                                                .solver = "cudnn",
+                                                .with_vendor = true,
+                                                .may_not_apply = l->pad_before != l->pad_after,
 
-                                   .tolerance = dtype == CONVOY_FLOAT32 && !tf32 ? 1e-4
-                                                : dtype == CONVOY_FLOAT32        ? 0x1p-9
-                                                                                 : 0});
+                                                .tolerance = dtype == CONVOY_FLOAT32 && !tf32 ? 1e-4
+                                                             : dtype == CONVOY_FLOAT32        ? 0x1p-9
+                                                                                              : 0});
 }
 
 static void check_direction(cv_vendor_direction direction) {
