@@ -9,6 +9,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CV_LIST(cv_conv_ranking) rankings;
 static cv_index places;
+static cv_conv_claim *claims;
+static pthread_cond_t claim_ended = PTHREAD_COND_INITIALIZER;
 
 static bool outdoes(const cv_conv_timed *a, const cv_conv_timed *b) {
     return cv_hash_equal(a->choice.solver, b->choice.solver) && a->microseconds <= b->microseconds &&
@@ -92,4 +94,26 @@ void cv_conv_remember(const cv_conv_setting *setting, cv_conv_kind kind, const c
     keep(key, ranking);
     pthread_mutex_unlock(&lock);
     cv_cache_write("ranking", key, ranking, sizeof *ranking);
+}
+
+// Gives the link to the claim with this key, or the null one at the list's end.
+static cv_conv_claim **link_to(cv_hash key) {
+    cv_conv_claim **link = &claims;
+    while (*link && !cv_hash_equal((*link)->key, key)) link = &(*link)->next;
+    return link;
+}
+
+void cv_conv_claim_begin(cv_conv_claim *claim, const cv_conv_setting *setting, cv_conv_kind kind) {
+    *claim = (cv_conv_claim){.key = key_of(setting, kind)};
+    pthread_mutex_lock(&lock);
+    while (*link_to(claim->key)) pthread_cond_wait(&claim_ended, &lock);
+    *link_to(claim->key) = claim;
+    pthread_mutex_unlock(&lock);
+}
+
+void cv_conv_claim_end(cv_conv_claim *claim) {
+    pthread_mutex_lock(&lock);
+    *link_to(claim->key) = claim->next;
+    pthread_cond_broadcast(&claim_ended);
+    pthread_mutex_unlock(&lock);
 }

@@ -25,5 +25,15 @@ void cv_conv_ranking_add(cv_conv_ranking *ranking, cv_conv_timed timed);
 cv_conv_ranking cv_conv_recall(const cv_conv_setting *setting, cv_conv_kind kind);
 void cv_conv_remember(const cv_conv_setting *setting, cv_conv_kind kind, const cv_conv_ranking *ranking);
 
+// One thread's right to search a problem, so that the others take its ranking rather than repeat the work.
+typedef struct cv_conv_claim {
+    cv_hash key;
+    struct cv_conv_claim *next;
+} cv_conv_claim;
+
+// Waits for any other claim to the same ranking to end.
+void cv_conv_claim_begin(cv_conv_claim *claim, const cv_conv_setting *setting, cv_conv_kind kind);
+void cv_conv_claim_end(cv_conv_claim *claim);
+
 // The kind that is searched and remembered in place of `kind`, whose kernels differ from its own only in trifles.
 cv_conv_kind cv_conv_searched_kind(cv_conv_kind kind);

@@ -2,12 +2,14 @@
 
 #include "base/numbers.h"
 #include "conv/sample.h"
+#include "device/vendor.h"
 #include "tune/candidates.h"
 #include "tune/loaded.h"
 
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 // More of each finds quicker kernels, and every pick costs a compile.
 typedef struct effort {
@@ -76,8 +78,14 @@ static convoy_status gather(search *s) {
         CV_TRY(cv_candidates_gather(&s->configs[i], &s->candidates[i]));
         solvers += s->configs[i].count > 0;
     }
-    s->trials = calloc((size_t)solvers * (size_t)s->effort.picks + 1, sizeof *s->trials);
+    s->trials = calloc((size_t)solvers * (size_t)s->effort.picks + CV_VENDOR_MOST_CALLS, sizeof *s->trials);
     return s->trials ? CONVOY_OK : CV_OUT_OF_MEMORY();
+}
+
+// These cost no compile and their estimates tell nothing, so the first pass times them all.
+static bool is_library_call(const cv_conv_routine *routine) {
+    const char *name = routine->recipes[0].launches.items[0].kernel_name;
+    return name && !strcmp(name, CV_VENDOR_KERNEL);
 }
 
 static void pick_trials(search *s, cv_candidates *candidates) {
@@ -88,7 +96,7 @@ static void pick_trials(search *s, cv_candidates *candidates) {
         t->among = candidates, t->candidate = cv_candidates_pick(candidates);
         if (!t->candidate) return;
         if (write_if_it_fits(s, t->candidate->config, &t->routine))
-            picked++, s->trial_count++;
+            picked += !is_library_call(&t->routine), s->trial_count++;
         else
             cv_conv_routine_clear(&t->routine);
     }
@@ -177,15 +185,19 @@ static void end_trial(search *s, trial *t) {
     if (s->weights) cv_weights_trim(s->weights);
 }
 
+// Searches compile side by side, but would spoil each other's timings.
 static convoy_status run_pass(search *s) {
+    static pthread_mutex_t timing = PTHREAD_MUTEX_INITIALIZER;
     s->trial_count = 0;
     for (int i = 0; i < CV_MAX_SOLVERS; i++) pick_trials(s, &s->candidates[i]);
     preload(s);
     convoy_status status = CONVOY_OK;
+    pthread_mutex_lock(&timing);
     for (trial *t = s->trials; t < s->trials + s->trial_count; t++) {
         if (status == CONVOY_OK) status = forgive(run_trial(s, t), t->candidate->config);
         end_trial(s, t);
     }
+    pthread_mutex_unlock(&timing);
     return status;
 }
 
@@ -220,14 +232,14 @@ static bool has_searched(const cv_conv_ranking *ranking, convoy_conv_search leas
 
 convoy_status cv_conv_search(const cv_conv_setting *setting, cv_conv_kind kind, convoy_conv_search effort_asked,
                              size_t budget, bool again) {
-    static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER; // two would spoil each other's timings
     search s = {.setting = setting,
                 .effort = efforts[effort_asked],
                 .budget = budget,
                 .ranking = cv_conv_recall(setting, kind),
                 .best_microseconds = INFINITY};
     if (!again && has_searched(&s.ranking, effort_asked, budget)) return CONVOY_OK;
-    pthread_mutex_lock(&one_at_a_time);
+    cv_conv_claim claim;
+    cv_conv_claim_begin(&claim, setting, kind);
     s.ranking = cv_conv_recall(setting, kind);
     convoy_status status = again || !has_searched(&s.ranking, effort_asked, budget) ? run_search(&s, kind) : CONVOY_OK;
     if (status == CONVOY_OK && isfinite(s.best_microseconds)) {
@@ -235,6 +247,6 @@ convoy_status cv_conv_search(const cv_conv_setting *setting, cv_conv_kind kind, 
         cv_conv_remember(setting, kind, &s.ranking);
     }
     clear_search(&s);
-    pthread_mutex_unlock(&one_at_a_time);
+    cv_conv_claim_end(&claim);
     return status;
 }
