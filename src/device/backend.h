@@ -57,7 +57,7 @@ struct convoy_workspace {
     convoy_stream stream;
     void *buffer;
     size_t bytes;
-    void *library_handle;          // borrowed on first use, and set to the stream
+    void *library_handle;          // borrowed on first use; a state keeps it
     bool capturing;                // the stream is the caller's, and is being captured
     bool in_graph;                 // a graph may use the buffer
     CV_LIST(void *) graph_buffers; // outgrown ones that a graph may use
@@ -67,7 +67,6 @@ typedef struct cv_workspace_state {
     pthread_mutex_t lock;
     convoy_stream stream; // with the event, made on first use
     convoy_event *fence;
-    void *library_handle; // between callbacks
     convoy_workspace workspace;
 } cv_workspace_state;
 

@@ -52,8 +52,7 @@ convoy_workspace *cv_workspace_running_on(convoy_stream stream) {
 convoy_status convoy_workspace_library_handle(convoy_workspace *workspace, void **handle) {
     CV_REQUIRE(workspace);
     CV_REQUIRE(handle);
-    *handle = workspace->library_handle;
-    if (*handle) return CONVOY_OK;
+    *handle = NULL;
     cv_device *device;
     CV_TRY(cv_device_open(workspace->stream.device, &device));
     if (!device->target.is_gpu) return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "the CPU has no vendor library");
@@ -67,7 +66,7 @@ static void clear(convoy_workspace *workspace) {
     for (int i = 0; i < workspace->graph_buffers.count; i++)
         convoy_memory_free(workspace->stream.device, workspace->graph_buffers.items[i]);
     free(workspace->graph_buffers.items);
-    *workspace = (convoy_workspace){0};
+    *workspace = (convoy_workspace){.library_handle = workspace->library_handle};
 }
 
 static convoy_status call(convoy_workspace *workspace, convoy_workspace_callback *callback, void *user) {
@@ -84,22 +83,14 @@ static convoy_status call(convoy_workspace *workspace, convoy_workspace_callback
     return status;
 }
 
-// A handle that is set to the caller's stream is kept only for the callback.
-static convoy_status call_on_callers_stream(convoy_workspace *workspace, convoy_workspace_callback *callback,
-                                            void *user) {
-    workspace->library_handle = NULL;
-    convoy_status status = call(workspace, callback, user);
-    cv_device *device;
-    if (workspace->library_handle && cv_device_open(workspace->stream.device, &device) == CONVOY_OK)
-        cv_vendor_return_handle(device, workspace->library_handle);
-    return status;
-}
-
 convoy_status convoy_workspace_run_inline(convoy_stream stream, convoy_workspace_callback *callback, void *user) {
     CV_REQUIRE(callback);
+    cv_device *device;
+    CV_TRY(cv_device_open(stream.device, &device));
     convoy_workspace workspace = {.stream = stream};
     CV_TRY(cv_stream_is_capturing(stream, &workspace.capturing));
-    convoy_status status = call_on_callers_stream(&workspace, callback, user);
+    convoy_status status = call(&workspace, callback, user);
+    cv_vendor_return_handle(device, workspace.library_handle);
     clear(&workspace);
     return status;
 }
@@ -126,15 +117,13 @@ static convoy_status run_locked(cv_device *device, cv_workspace_state *state, co
     if (workspace->capturing) {
         // The state's stream would stay in the capture until its end, where any other thread's use would spoil it.
         workspace->stream = stream;
-        return call_on_callers_stream(workspace, callback, user);
+        return call(workspace, callback, user);
     }
     if (!state->stream.id) CV_TRY(cv_stream_acquire(device, &state->stream));
     if (!state->fence) CV_TRY(convoy_event_create(device->name, false, &state->fence));
     workspace->stream = state->stream;
     CV_TRY(order(state->fence, stream, state->stream));
-    workspace->library_handle = state->library_handle;
     convoy_status status = call(workspace, callback, user);
-    state->library_handle = workspace->library_handle;
     CV_TRY(order(state->fence, state->stream, stream));
     return status;
 }

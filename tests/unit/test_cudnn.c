@@ -5,6 +5,8 @@
 #include "support/device.h"
 #include "support/solvers.h"
 
+#include <convoy/conv.h>
+
 #include <stdio.h>
 
 typedef struct layer {
@@ -209,6 +211,45 @@ static void a_call_replays(void **state) {
     for (int i = 0; i < CV_COUNT(blocks); i++) convoy_memory_free(stream.device, blocks[i]);
 }
 
+// With x and the weights all 2, the bias 2 and y 3, each output is max(0.5 * 32 * 4 + 2 - 2 * 3, 0).
+static void check_scaled_call(convoy_conv *conv, convoy_conv_call call) {
+    uint32_t *y = call.y = test_words(call.stream, bits_of(3));
+    call.scales = true, call.alpha = 0.5F, call.beta = -2;
+    assert_ok(convoy_conv_run(conv, CONVOY_CONV_FORWARD, &call));
+    assert_int_equal(test_read(call.stream, y), bits_of(60));
+    convoy_memory_free(call.stream.device, y);
+}
+
+static void the_convolution_calls_can_force_it_and_find_it(void **state) {
+    (void)state;
+    const convoy_conv_descriptor descriptor = {.spatial_rank = 2,
+                                               .batch = 2,
+                                               .in_channels = 32,
+                                               .out_channels = 32,
+                                               .input_size = {4, 4},
+                                               .filter_size = {1, 1},
+                                               .activation = CONVOY_ACTIVATION_RELU};
+    convoy_stream stream = test_pool_stream();
+    uint32_t *twos = test_words(stream, bits_of(2));
+    convoy_conv *conv;
+    convoy_conv_filter *filter;
+    assert_ok(convoy_conv_create(stream.device, &descriptor, &(convoy_conv_options){.solver = "cudnn"}, &conv));
+    assert_ok(convoy_conv_filter_create(conv, stream, twos, twos, &filter));
+    check_scaled_call(conv, (convoy_conv_call){.stream = stream, .x = twos, .weights = twos, .bias = twos});
+    check_scaled_call(conv, (convoy_conv_call){.stream = stream, .x = twos, .filter = filter, .uses_state = true});
+    for (convoy_conv_direction d = CONVOY_CONV_BACKWARD_DATA; d <= CONVOY_CONV_BACKWARD_WEIGHTS; d++) {
+        convoy_conv_result result;
+        int count;
+        convoy_conv_search search = test_driver().calls ? CONVOY_SEARCH_NONE : CONVOY_SEARCH_QUICK; // it replays
+        assert_ok(convoy_conv_find(conv, d, NULL, search, &result, 1, &count));
+        assert_int_equal(count, 1);
+        assert_string_equal(result.solver, "cudnn");
+    }
+    convoy_conv_filter_destroy(filter);
+    convoy_conv_destroy(conv);
+    convoy_memory_free(stream.device, twos);
+}
+
 static convoy_status get_handle(void *handle, convoy_workspace *workspace) {
     return convoy_workspace_library_handle(workspace, handle);
 }
@@ -256,6 +297,7 @@ int main(void) {
         cmocka_unit_test(backward_data_agrees),
         cmocka_unit_test(backward_weights_agrees),
         cmocka_unit_test(a_call_replays),
+        cmocka_unit_test(the_convolution_calls_can_force_it_and_find_it),
     };
     int failures = cmocka_run_group_tests(anywhere, NULL, NULL);
     if (test_device_name().kind == CONVOY_DEVICE_CPU) return failures;

@@ -27,28 +27,28 @@ typedef struct cv_vendor_problem {
         inner;                                                                                                         \
     })
 
-convoy_status cv_vendor_borrow_handle(cv_device *device, void *stream, void **handle) {
+static convoy_status take_handle(cv_device *device, void **handle) {
     int version;
     CV_TRY(library->open(&version));
     cv_vendor_state *state = &cv_gpu_of(device)->vendor;
     convoy_status status = CONVOY_OK;
-    void *found = NULL;
     pthread_mutex_lock(&state->lock); // also while creating: cuDNN wants its first handle made alone
     if (state->idle_handles.count)
-        found = state->idle_handles.items[--state->idle_handles.count];
+        *handle = state->idle_handles.items[--state->idle_handles.count];
     else
-        status = IN_CONTEXT(device, library->handle_create(&found));
+        status = IN_CONTEXT(device, library->handle_create(handle));
     pthread_mutex_unlock(&state->lock);
-    CV_TRY(status);
-    status = IN_CONTEXT(device, library->handle_set_stream(found, stream));
-    if (status == CONVOY_OK)
-        *handle = found;
-    else
-        cv_vendor_return_handle(device, found);
+    if (status != CONVOY_OK) *handle = NULL;
     return status;
 }
 
+convoy_status cv_vendor_borrow_handle(cv_device *device, void *stream, void **handle) {
+    if (!*handle) CV_TRY(take_handle(device, handle));
+    return IN_CONTEXT(device, library->handle_set_stream(*handle, stream));
+}
+
 void cv_vendor_return_handle(cv_device *device, void *handle) {
+    if (!handle) return;
     cv_vendor_state *state = &cv_gpu_of(device)->vendor;
     pthread_mutex_lock(&state->lock);
     if (CV_APPEND(&state->idle_handles, handle) != CONVOY_OK)
@@ -67,11 +67,10 @@ static convoy_status execute(void *handle, const cv_launch *launch) {
 
 convoy_status cv_vendor_launch(cv_device *device, void *stream, const cv_launch *launch) {
     convoy_workspace *workspace = cv_workspace_running_on(cv_stream_of(device, stream));
-    void *handle;
-    CV_TRY(workspace ? convoy_workspace_library_handle(workspace, &handle)
-                     : cv_vendor_borrow_handle(device, stream, &handle));
-    convoy_status status = IN_CONTEXT(device, execute(handle, launch));
-    if (!workspace) cv_vendor_return_handle(device, handle);
+    void *lent = NULL, **handle = workspace ? &workspace->library_handle : &lent;
+    convoy_status status = cv_vendor_borrow_handle(device, stream, handle);
+    if (status == CONVOY_OK) status = IN_CONTEXT(device, execute(*handle, launch));
+    cv_vendor_return_handle(device, lent);
     return status;
 }
 
@@ -92,10 +91,10 @@ static convoy_status find_or_add(cv_vendor_state *state, cv_hash key, cv_vendor_
 }
 
 static convoy_status ask_library(cv_device *device, const cv_vendor_conv *conv, cv_vendor_problem *problem) {
-    void *handle;
+    void *handle = NULL;
     CV_TRY(library->open(&problem->calls.version));
-    CV_TRY(cv_vendor_borrow_handle(device, NULL, &handle));
-    convoy_status status = IN_CONTEXT(device, library->plan(handle, conv, &problem->plans));
+    convoy_status status = cv_vendor_borrow_handle(device, NULL, &handle);
+    if (status == CONVOY_OK) status = IN_CONTEXT(device, library->plan(handle, conv, &problem->plans));
     cv_vendor_return_handle(device, handle);
     return status;
 }

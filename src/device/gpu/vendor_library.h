@@ -36,7 +36,8 @@ typedef struct cv_vendor_state {
     CV_LIST(struct cv_vendor_problem *) problems;
 } cv_vendor_state;
 
-// Lends a handle that is set to `stream`. Handles are never destroyed, since that waits for the whole device.
+// Sets `*handle` to `stream`, after borrowing one if it is null. Return it after a failure too. Handles are never
+// destroyed, since that waits for the whole device.
 convoy_status cv_vendor_borrow_handle(cv_device *device, void *stream, void **handle);
 void cv_vendor_return_handle(cv_device *device, void *handle);
 
