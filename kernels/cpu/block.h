@@ -20,6 +20,8 @@ CV_KERNEL(resample);
 CV_KERNEL(chain);
 CV_KERNEL(winograd);
 CV_KERNEL(pack);
+CV_KERNEL(gradient);
+CV_KERNEL(gradient_finish);
 
 typedef struct block {
     void *data;

@@ -159,6 +159,20 @@ typedef struct cv_cpu_winograd {
     bool writes_in_place;
 } cv_cpu_winograd;
 
+enum { CV_CPU_GRADIENT_PIXELS = 96 }; // summed at once; more would push a panel of dy out of the L1 cache
+
+// The gradient of a layer's weights: for each group, a matrix with a row for each tap and input, and a column for each
+// output. A task of the first launch sums one part of it over one share of the pixels. A task of the second adds up
+// the shares for one vector of one group's inputs, and applies the epilogue's formula.
+typedef struct cv_cpu_gradient {
+    cv_cpu_view x, dy, dw;
+    cv_cpu_layer layer; // a depthwise one has one group with one input
+    int64_t rows, pixels;
+    int64_t row_parts, panel_parts, shares;
+    int sums_pointer, scratch_pointer;
+    int64_t slot_floats, x_step; // the step is between the gathered pixels if x has its channels innermost, else rows
+} cv_cpu_gradient;
+
 // Packs weights into panels: each is a row of biases and then a row for each tap and input channel, and is as many
 // whole vectors wide as its channels need. Pointers: weights, bias or null, packed. A task is one panel of one image.
 typedef struct cv_cpu_pack {
@@ -174,7 +188,8 @@ typedef struct cv_cpu_kernels {
     int lanes;                               // floats in a vector
     int tile_pixels[CV_CPU_MAX_VECTORS + 1]; // whose sums fit in registers, by the vectors in a panel; or 0
     bool can_transform_taps;                 // it has the registers
-    cv_cpu_kernel *pointwise, *reduce, *normalize, *gather, *resample, *chain, *winograd, *pack;
+    cv_cpu_kernel *pointwise, *reduce, *normalize, *gather, *resample, *chain, *winograd, *pack, *gradient,
+        *gradient_finish;
 } cv_cpu_kernels;
 
 extern const cv_cpu_kernels cv_cpu_kernels_baseline, cv_cpu_kernels_avx2, cv_cpu_kernels_avx512;

@@ -14,4 +14,6 @@ const cv_cpu_kernels CV_FOR_BUILD(cv_cpu_kernels) = {
     NAMED(chain),
     NAMED(winograd),
     NAMED(pack),
+    NAMED(gradient),
+    NAMED(gradient_finish),
 };

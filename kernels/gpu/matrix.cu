@@ -1,6 +1,6 @@
-// Any convolution or batched matmul, as a product of two matrices that are gathered on the fly. A block makes a tile of
-// ROWS x COLUMNS. It stages DEPTH chunks of each row of both operands at a time, as OPERAND, while the next are on
-// their way. SLICES groups of threads share each stage's chunks, and add up at the end.
+// Any convolution, gradient of its weights or batched matmul, as a product of two matrices that are gathered on the
+// fly. A block makes a tile of ROWS x COLUMNS. It stages DEPTH chunks of each row of both operands at a time, as
+// OPERAND, while the next are on their way. SLICES groups of threads share each stage's chunks, and add up at the end.
 //
 // With float operands the products are fp32 fused multiply-adds. Narrow ones go to the matrix units.
 #include "gpu/space.h"
@@ -295,31 +295,62 @@ struct finisher {
     }
 };
 
+// A long sum over few tiles is cut into parts. One launch leaves each part's tile in a workspace, and a second adds
+// them up, always in the same order.
+CV_DEVICE float *part_of(const cv_pointers &p, const cv_matrix_sizes &s, int part) {
+    return (float *)p.at[CV_MATRIX_PARTS] + (cv_block(0) * s.parts + part) * ROWS * COLUMNS;
+}
+
+CV_DEVICE void write_part(const cv_pointers &p, const cv_matrix_sizes &s, const float *sums) {
+#pragma unroll 1
+    for (int i = cv_thread(); i < ROWS * COLUMNS; i += THREADS) {
+        float sum = 0;
+        for (int slice = 0; slice < SLICES; slice++)
+            sum += sums[(slice * ROWS + i / COLUMNS) * sum_pitch + i % COLUMNS];
+        part_of(p, s, cv_block(1))[i] = sum;
+    }
+}
+
+CV_DEVICE void add_parts(const cv_pointers &p, const cv_matrix_sizes &s, float *sums) {
+#pragma unroll 1
+    for (int i = cv_thread(); i < ROWS * COLUMNS; i += THREADS) {
+        float sum = 0;
+#pragma unroll 8
+        for (int part = 0; part < s.parts; part++) sum += part_of(p, s, part)[i];
+        sums[i / COLUMNS * sum_pitch + i % COLUMNS] = sum;
+    }
+    cv_sync_block();
+}
+
 CV_KERNEL(THREADS, 1) matrix(const cv_pointers p, const CV_SIZES_ARGUMENT(cv_matrix_sizes) sizes) {
     const cv_matrix_sizes s = CV_SIZES_OR(sizes);
     const tile t = find_tile(s);
+    const bool adds_parts = MAY_HAVE_PARTS && s.adds_parts, writes_part = MAY_HAVE_PARTS && s.parts > 1 && !adds_parts;
     const cv_count chunks =
-        (cv_count)(s.axes[0].phase_taps * s.axes[1].phase_taps * s.axes[2].phase_taps * chunks_per_tap(s));
+        adds_parts ? 0
+                   : (cv_count)(s.axes[0].phase_taps * s.axes[1].phase_taps * s.axes[2].phase_taps * chunks_per_tap(s));
+    const cv_count start = MAY_HAVE_PARTS ? cv_block(1) * DEPTH : 0,
+                   step = MAY_HAVE_PARTS ? (cv_count)s.parts * DEPTH : DEPTH;
     const int slice = cv_thread() / slice_threads;
     cv_chunk *a = (cv_chunk *)cv_shared(), *b = a + ROWS * pitch;
     a_stager next_a;
     b_stager next_b;
     finisher end;
-    if (CONSTANT_B) load_b(p, s, t, 0, next_b);
+    if (CONSTANT_B) load_b(p, s, t, start, next_b);
     cv_follow(p);
-    load_a(p, s, t, 0, next_a);
-    if (!CONSTANT_B) load_b(p, s, t, 0, next_b);
-    if (end.total == end.count) end.load(p, s, t, 0);
+    load_a(p, s, t, start, next_a);
+    if (!CONSTANT_B) load_b(p, s, t, start, next_b);
+    if (end.total == end.count && !writes_part) end.load(p, s, t, 0);
 
     accumulator sums;
 #pragma unroll 1
-    for (cv_count first = 0; first < chunks; first += DEPTH) {
+    for (cv_count first = start; first < chunks; first += step) {
         next_a.store(s, a);
         next_b.store(s, b);
         cv_sync_block();
-        if (first + DEPTH < chunks) {
-            load_a(p, s, t, first + DEPTH, next_a);
-            load_b(p, s, t, first + DEPTH, next_b);
+        if (first + step < chunks) {
+            load_a(p, s, t, first + step, next_a);
+            load_b(p, s, t, first + step, next_b);
         }
         sums.add(a + slice * slice_depth, b + slice * slice_depth);
         cv_sync_block();
@@ -327,6 +358,8 @@ CV_KERNEL(THREADS, 1) matrix(const cv_pointers p, const CV_SIZES_ARGUMENT(cv_mat
 
     sums.write((float *)cv_shared() + slice * ROWS * sum_pitch);
     cv_sync_block();
+    if (writes_part) return write_part(p, s, (const float *)cv_shared());
+    if (adds_parts) add_parts(p, s, (float *)cv_shared());
 #pragma unroll 1
     for (int first = 0; first < end.total; first += end.count) {
         if (end.total > end.count) end.load(p, s, t, first);

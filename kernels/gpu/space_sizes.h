@@ -80,7 +80,7 @@ typedef struct cv_tap_sizes {
     long long scale;       // the bits of a float
 } cv_tap_sizes;
 
-enum { CV_MATRIX_B = CV_SPACE_TENSORS - 1, CV_MATRIX_BIAS };
+enum { CV_MATRIX_B = CV_SPACE_TENSORS - 1, CV_MATRIX_BIAS, CV_MATRIX_PARTS };
 
 // One spatial axis of a convolution. A transposed one is computed as `phases` plain ones, which interleave.
 typedef struct cv_matrix_axis {
@@ -97,5 +97,6 @@ typedef struct cv_matrix_sizes {
     long long images, image_steps[CV_SPACE_TENSORS];
     long long channels, columns, column_step; // the last is B's
     long long transposed, has_bias, bias_step;
+    long long parts, adds_parts; // blocks that share one tile's sum, and whether this launch only adds up theirs
     long long rows_first[CV_SPACE_TENSORS]; // neighbouring threads take neighbouring rows of it, and not runs
 } cv_matrix_sizes;

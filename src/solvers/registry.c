@@ -9,7 +9,7 @@
 // clang-format off
 #define CPU_SOLVERS(X) \
     X(cpu_direct) X(cpu_winograd) X(cpu_pointwise) X(cpu_statistics) X(cpu_gather) X(cpu_resample) \
-    X(cpu_reference) \
+    X(cpu_gradient) X(cpu_reference) \
     X(cpu_selection) \
     /* cpu */
 

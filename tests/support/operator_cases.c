@@ -302,6 +302,19 @@ static void add_convolutions(test_suite *suite) {
                    (int64_t[]){4, 6, 1, 3});
 }
 
+static void add_gradients(test_suite *suite) {
+    test_graph *g = test_case_start(suite, "a long sum, added to an older one");
+    test_conv_weights(g, test_input(g, F32, CV_DIMS(3, 5, 19, 17)), 20, cv_window_square(3, 2, 1), 1);
+    test_add_epilogue(g);
+    test_case_finish(suite, (test_case_options){
+                                .layouts = TEST_DENSE | TEST_AWKWARD, .builds = TEST_EITHER_BUILD, .most_configs = 2});
+
+    g = test_case_start(suite, "3-D in groups");
+    test_conv_weights(g, test_input(g, F16, CV_DIMS(9, 6, 4, 5, 6)), 9,
+                      (cv_window){{2, 3, 2}, {1, 2, 1}, {2, 1, 3}, {1, 0, 2}, {0, 1, 1}}, 3);
+    finish(suite, TEST_CHANNELS_LAST | TEST_AWKWARD, 1);
+}
+
 static void add_matmuls(test_suite *suite) {
     test_graph *g = test_case_start(suite, "batches that broadcast");
     int a = test_input(g, F32, CV_DIMS(2, 1, 37, 21));
@@ -320,4 +333,5 @@ const test_family test_operator_families[TEST_OPERATOR_FAMILIES] = {
     {"pointwise", add_pointwise}, {"reductions", add_reductions},     {"normalizations", add_normalizations},
     {"pools", add_pools},         {"resamples", add_resamples},       {"lookups", add_lookups},
     {"samplers", add_samplers},   {"convolutions", add_convolutions}, {"matmuls", add_matmuls},
+    {"gradients", add_gradients},
 };

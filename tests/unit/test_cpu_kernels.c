@@ -130,6 +130,14 @@ static void transposed_convolutions(test_graph *g) {
     add_any_epilogue(g);
 }
 
+static void weight_gradients(test_graph *g) {
+    int64_t groups = PICK(g, 1, 1, 1, 3, 35), inputs = groups > 3 ? 1 : PICK(g, 1, 3, 9, 20);
+    int x = any_image(g, groups * inputs);
+    cv_tensor tensor = cv_build_tensor(&g->builder, x);
+    test_conv_weights(g, x, groups * (groups > 3 ? 1 : PICK(g, 1, 3, 17, 70)), any_window(g, &tensor, 4), groups);
+    add_any_epilogue(g);
+}
+
 static void winograd_convolutions(test_graph *g) {
     int64_t dilation = PICK(g, 1, 1, 1, 2);
     int x =
@@ -317,6 +325,7 @@ int main(int argc, char **argv) {
                                        FAMILY(depthwise_convolutions, "cpu_direct"),
                                        FAMILY(transposed_convolutions, "cpu_direct"),
                                        FAMILY(winograd_convolutions, "cpu_winograd"),
+                                       FAMILY(weight_gradients, "cpu_gradient"),
                                        FAMILY(poolings, "cpu_direct"),
                                        FAMILY(matrix_products, "cpu_direct"),
                                        FAMILY(chains, "cpu_direct"),

@@ -24,7 +24,7 @@ int64_t cv_cpu_phase_count(const cv_problem *problem, const cv_node *node) {
     return phases <= MAX_PHASES ? phases : 0;
 }
 
-static cv_cpu_view view_of(const cv_node *node, const cv_tensor *tensor) {
+cv_cpu_view cv_cpu_view_of(const cv_node *node, const cv_tensor *tensor) {
     cv_cpu_view view = {.dtype = tensor->dtype};
     if (node->op.kind == CV_OP_MATMUL) {
         for (int i = 0; i < tensor->rank - 2; i++) view.batch_steps[i] = cv_tensor_step(tensor, i);
@@ -106,7 +106,8 @@ static void describe_epilogue(const cv_problem *problem, cv_cpu_node *d, int64_t
     cv_cpu_epilogue *epilogue = &d->layer.epilogue;
     epilogue->operand_count = 1;
     for (int i = first_operand(node); i < node->input_count; i++)
-        epilogue->operands[epilogue->operand_count++] = view_of(node, &cv_node_input(problem->graph, node, i)->tensor);
+        epilogue->operands[epilogue->operand_count++] =
+            cv_cpu_view_of(node, &cv_node_input(problem->graph, node, i)->tensor);
     bool suits = epilogue->operand_count == 1 || cv_cpu_is_channels_last(&epilogue->operands[1], channels);
     if (node->op.formula && !(suits && cv_cpu_finish_for(node->op.formula, &epilogue->finish)))
         epilogue->formula = *node->op.formula;
@@ -117,8 +118,8 @@ cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, const cv_node *node,
                     *y = &cv_node_output(problem->graph, node, 0)->tensor;
     cv_cpu_node d = {.node = node,
                      .layer.groups = 1,
-                     .x = view_of(node, x),
-                     .y = view_of(node, y),
+                     .x = cv_cpu_view_of(node, x),
+                     .y = cv_cpu_view_of(node, y),
                      .batch = {1, 1, 1, 1, 1, 1},
                      .order = {.instruction_set = problem->target->instruction_set, .tap_steps = {1, 1, 1}}};
     for (int i = 0; i < 3; i++)

@@ -14,6 +14,8 @@ typedef struct cv_cpu_node {
     bool can_write_in_place; // y can take the sums before the formula is applied to them
 } cv_cpu_node;
 
+cv_cpu_view cv_cpu_view_of(const cv_node *node, const cv_tensor *tensor); // without its pointer
+
 // 0 for a node that these kernels do not take.
 int64_t cv_cpu_phase_count(const cv_problem *problem, const cv_node *node);
 cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, const cv_node *node, int64_t phase);

@@ -1,4 +1,5 @@
-// Every convolution and matmul, whatever its groups, axes, strides and float types; see kernels/gpu/matrix.cu.
+// Every convolution, gradient of its weights and matmul, whatever its groups, axes, strides and float types; see
+// kernels/gpu/matrix.cu.
 #include "base/numbers.h"
 #include "graph/reference.h"
 #include "solvers/gpu/frame.h"
@@ -8,7 +9,7 @@
 #include <stdlib.h>
 
 enum { THREADS = 256, OUT_WIDTH = 4 };
-enum { ROWS, COLUMNS, DEPTH, SLICES };
+enum { ROWS, COLUMNS, DEPTH, SLICES, PARTS }; // 0 parts leaves the sum whole
 
 // From many products for each element loaded, to many blocks and few steps. The general build has the first.
 static const cv_config tilings[] = {
@@ -121,6 +122,35 @@ static void describe_conv(product *p) {
     set_lanes(p, CV_MATRIX_B, !transposed, s->channels);
 }
 
+// The weights' gradient is the convolution of x by dy, with the images as input channels and the input channels as
+// images, and with stride and dilation exchanged.
+static void describe_gradient(product *p) {
+    cv_frame *frame = &p->frame;
+    cv_matrix_sizes *s = &p->sizes;
+    const cv_window *window = &frame->node->op.conv.window;
+    const cv_tensor *x = cv_frame_tensor(frame, CV_X);
+    int64_t groups = frame->node->op.conv.groups;
+    cv_frame_set_operands(frame, 2);
+    s->images = frame->dims[1];
+    s->channels = x->dims[0];
+    s->columns = frame->dims[0] / groups;
+    s->column_step = frame->steps[CV_MATRIX_B][1];
+    s->batch = (cv_space){.count = groups, .rank = 1, .dims = {groups}};
+    for (int axis = 2; axis < frame->rank; axis++) {
+        cv_matrix_axis *a = &s->axes[axis + CV_COUNT(s->axes) - frame->rank];
+        *a = plain_axis(x->dims[axis], frame->dims[axis], p->b.tensor.dims[axis], window->dilations[axis - 2],
+                        window->strides[axis - 2], window->pads_before[axis - 2]);
+        for (int t = 0; t < CV_SPACE_TENSORS; t++) a->steps[t] = frame->steps[t][axis];
+    }
+    for (int t = 0; t < CV_MATRIX_B && frame->values[t] != CV_NONE; t++) {
+        s->image_steps[t] = frame->steps[t][1];
+        s->batch.steps[t][0] = t == CV_X ? frame->steps[t][1] * s->images : frame->steps[t][0] * s->columns;
+        set_lanes(p, t, 0, t == CV_X ? INT64_MAX : s->columns);
+    }
+    s->batch.steps[CV_MATRIX_B][0] = s->column_step * s->columns;
+    set_lanes(p, CV_MATRIX_B, 0, INT64_MAX);
+}
+
 // A matmul's rows are the images of a convolution with one pixel.
 static void describe_matmul(product *p) {
     cv_frame *frame = &p->frame;
@@ -147,7 +177,9 @@ static product describe(const cv_problem *problem) {
     p.operand = problem->target->has_matrix_units ? node->op.operand_dtype : CONVOY_FLOAT32;
     cv_frame_set(&p.frame, CV_MATRIX_B, node->inputs[1]);
     for (int i = 0; i < CV_COUNT(s->axes); i++) s->axes[i] = plain_axis(1, 1, 1, 1, 1, 0);
-    (node->op.kind == CV_OP_CONV ? describe_conv : describe_matmul)(&p);
+    (node->op.kind == CV_OP_CONV     ? describe_conv
+     : node->op.kind == CV_OP_MATMUL ? describe_matmul
+                                     : describe_gradient)(&p);
     for (int t = 0; t < CV_SPACE_TENSORS; t++) {
         long long along_rows = t == CV_MATRIX_B      ? s->column_step
                                : s->axes[2].steps[t] ? s->axes[2].steps[t]
@@ -172,12 +204,17 @@ static int shared_bytes(const int *numbers) {
                           (int64_t)numbers[SLICES] * numbers[ROWS] * (numbers[COLUMNS] + 4) * 4);
 }
 
+static int64_t count_steps(const product *p, const int *numbers) {
+    int64_t chunks = cv_divide_up(p->sizes.channels, chunk_width(p));
+    for (int i = 0; i < CV_COUNT(p->sizes.axes); i++) chunks *= p->sizes.axes[i].phase_taps;
+    return cv_divide_up(chunks, numbers[DEPTH]);
+}
+
 static double estimate(const product *p, const int *numbers) {
     const cv_matrix_sizes *s = &p->sizes;
     int width = chunk_width(p);
-    int64_t chunks = cv_divide_up(s->channels, width), blocks = count_blocks(s, numbers);
-    for (int i = 0; i < CV_COUNT(s->axes); i++) chunks *= s->axes[i].phase_taps;
-    double steps = (double)cv_divide_up(chunks, numbers[DEPTH]), depth = steps * numbers[DEPTH];
+    int64_t parts = cv_larger(numbers[PARTS], 1), blocks = count_blocks(s, numbers) * parts;
+    double steps = (double)cv_divide_up(count_steps(p, numbers), parts), depth = steps * numbers[DEPTH];
     double sides = numbers[ROWS] + numbers[COLUMNS], area = (double)numbers[ROWS] * numbers[COLUMNS];
     double loads = depth / THREADS *
                    (numbers[ROWS] * (s->batch.lanes[CV_X].access ? 1 : width) +
@@ -191,18 +228,26 @@ static double estimate(const product *p, const int *numbers) {
         .trips = 1 + 2 * steps,
         .accesses = 2 * loads + products * (is_float ? 2 : 0.5) / reused,
         .instructions = 100 + 25 * loads + products * (is_float ? 4.5 : 1) + 12 * area * numbers[SLICES] / THREADS};
-    return cv_traffic_microseconds(p->frame.problem->target, &traffic);
+    double adding = numbers[PARTS] ? 2 + 0.05 * (double)parts * area / THREADS : 0;
+    return cv_traffic_microseconds(p->frame.problem->target, &traffic) + adding;
 }
 
 static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
     cv_op_kind kind = cv_problem_node(problem, 0)->op.kind;
-    if (kind != CV_OP_CONV && kind != CV_OP_MATMUL) return CONVOY_OK;
+    if (kind != CV_OP_CONV && kind != CV_OP_MATMUL && kind != CV_OP_CONV_WEIGHTS) return CONVOY_OK;
     product p = describe(problem);
     for (int i = 0; i < (problem->general ? 1 : CV_COUNT(tilings)); i++) {
         cv_config config = tilings[i];
         if (shared_bytes(config.numbers) > problem->target->shared_bytes_per_block ||
             count_blocks(&p.sizes, config.numbers) > INT32_MAX)
             continue;
+        config.microseconds = estimate(&p, config.numbers);
+        CV_TRY(CV_APPEND(configs, config));
+        // Enough parts to fill the GPU, each of a few steps at least.
+        config.numbers[PARTS] =
+            (int)cv_smaller(2 * (int64_t)problem->target->processors / count_blocks(&p.sizes, config.numbers),
+                            count_steps(&p, config.numbers) / 4);
+        if (kind != CV_OP_CONV_WEIGHTS || config.numbers[PARTS] < 2) continue;
         config.microseconds = estimate(&p, config.numbers);
         CV_TRY(CV_APPEND(configs, config));
     }
@@ -220,26 +265,41 @@ static convoy_status pack_weights(const product *p, cv_recipe *recipe, cv_argume
     return cv_recipe_add_packing(recipe, &packing, argument);
 }
 
-static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
-    product p = describe(problem);
-    const int *numbers = config->numbers;
+static convoy_status add_launch(const product *p, const int *numbers, cv_argument parts, cv_recipe *recipe) {
     cv_recipe_launch *launch;
-    CV_TRY(cv_frame_add_launch(&p.frame, recipe, "matrix", &p.sizes, sizeof p.sizes, &launch));
-    launch->geometry = (cv_geometry){{count_blocks(&p.sizes, numbers)}, THREADS, shared_bytes(numbers)};
-    if (p.sizes.has_bias) launch->arguments[CV_MATRIX_BIAS] = cv_reads(p.frame.node->inputs[CV_CONV_BIAS]);
+    CV_TRY(cv_frame_add_launch(&p->frame, recipe, "matrix", &p->sizes, sizeof p->sizes, &launch));
+    launch->geometry = (cv_geometry){
+        {count_blocks(&p->sizes, numbers), parts.written ? numbers[PARTS] : 1}, THREADS, shared_bytes(numbers)};
+    if (p->sizes.has_bias) launch->arguments[CV_MATRIX_BIAS] = cv_reads(p->frame.node->inputs[CV_CONV_BIAS]);
+    launch->arguments[CV_MATRIX_PARTS] = parts;
     cv_gpu_define(launch, "THREADS", THREADS);
     cv_gpu_define(launch, "ROWS", numbers[ROWS]);
     cv_gpu_define(launch, "COLUMNS", numbers[COLUMNS]);
     cv_gpu_define(launch, "DEPTH", numbers[DEPTH]);
     cv_gpu_define(launch, "SLICES", numbers[SLICES]);
-    cv_gpu_define(launch, "CONSTANT_B", p.b.constant != NULL);
-    cv_gpu_define_type(launch, "B_TYPE", p.b.tensor.dtype);
-    cv_gpu_define_type(launch, "OPERAND", p.operand);
-    if (p.operand != CONVOY_FLOAT32)
+    cv_gpu_define(launch, "MAY_HAVE_PARTS", p->frame.node->op.kind == CV_OP_CONV_WEIGHTS);
+    cv_gpu_define(launch, "CONSTANT_B", p->b.constant != NULL);
+    cv_gpu_define_type(launch, "B_TYPE", p->b.tensor.dtype);
+    cv_gpu_define_type(launch, "OPERAND", p->operand);
+    if (p->operand != CONVOY_FLOAT32)
         cv_text_append(&launch->defines, "#define MULTIPLY cv_multiply_%s\n",
-                       p.operand == CONVOY_FLOAT16 ? "halves" : "bfloats");
-    cv_frame_define_formula(&p.frame, launch);
-    return p.packs ? pack_weights(&p, recipe, &launch->arguments[CV_MATRIX_B]) : CONVOY_OK;
+                       p->operand == CONVOY_FLOAT16 ? "halves" : "bfloats");
+    cv_frame_define_formula(&p->frame, launch);
+    return p->packs ? pack_weights(p, recipe, &launch->arguments[CV_MATRIX_B]) : CONVOY_OK;
+}
+
+static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    product p = describe(problem);
+    const int *numbers = config->numbers;
+    cv_argument parts = cv_reads(CV_NONE);
+    p.sizes.parts = cv_larger(numbers[PARTS], 1);
+    if (numbers[PARTS]) {
+        int64_t floats = count_blocks(&p.sizes, numbers) * numbers[PARTS] * numbers[ROWS] * numbers[COLUMNS];
+        CV_TRY(cv_recipe_add_workspace(recipe, floats * (int64_t)sizeof(float), &parts));
+        CV_TRY(add_launch(&p, numbers, cv_writes(parts), recipe));
+        p.sizes.adds_parts = true;
+    }
+    return add_launch(&p, numbers, parts, recipe);
 }
 
 const cv_solver cv_solver_gpu_matrix = {"gpu_matrix", true, false, list_configs, write_recipe};
