@@ -18,6 +18,8 @@ foreach(function malloc calloc realloc reallocarray aligned_alloc posix_memalign
   target_link_options(test_failed_allocations PRIVATE LINKER:--wrap=${function})
 endforeach()
 
+target_link_options(test_conv_search PRIVATE LINKER:--wrap=cv_solvers_write_recipe)
+
 include(vendor/vendor.cmake)
 include(sim/simulator.cmake OPTIONAL)
 include(fuzz/fuzz.cmake)
