@@ -90,8 +90,8 @@ static int list_cases(const options *o, bench_case *cases) {
 typedef struct job {
     bench_case *bench_case;
     const rig *rig;
-    effort effort;
     pthread_t thread;
+    effort effort;
     bool has_thread;
 } job;
 

@@ -32,9 +32,10 @@ static void build(test_graph *g, const layer *l, cv_vendor_direction direction, 
     int64_t room = SIZE + l->pad_before + l->pad_after - (l->taps - 1) * l->dilation - 1, out = room / l->stride + 1;
     const int64_t x[] = {BATCH, l->channels, SIZE, SIZE, SIZE}, y[] = {BATCH, l->outputs, out, out, out};
     const int64_t w[] = {l->outputs, l->channels / l->groups, l->taps, l->taps, l->taps};
-    cv_op op = {
-        .kind = direction == CV_VENDOR_BACKWARD_WEIGHTS ? CV_OP_CONV_WEIGHTS : CV_OP_CONV,
-        .conv = {cv_window_square(l->taps, l->stride, l->pad_before), l->groups, direction == CV_VENDOR_BACKWARD_DATA}};
+    cv_op op = {.kind = direction == CV_VENDOR_BACKWARD_WEIGHTS ? CV_OP_CONV_WEIGHTS : CV_OP_CONV,
+                .conv = {.window = cv_window_square(l->taps, l->stride, l->pad_before),
+                         .groups = l->groups,
+                         .transposed = direction == CV_VENDOR_BACKWARD_DATA}};
     for (int i = 0; i < 3; i++) {
         op.conv.window.dilations[i] = l->dilation, op.conv.window.pads_after[i] = l->pad_after;
         op.conv.output_padding[i] = op.conv.transposed ? room % l->stride : 0;
