@@ -21,7 +21,7 @@ static convoy_status split_axes(cv_editor *editor, int n, const int64_t *factors
     const cv_tensor *tensor = cv_edit_tensor(editor, *value);
     cv_op op = {.kind = CV_OP_RESHAPE};
     for (int i = 0; i < tensor->rank; i++) {
-        int64_t repeats = is_small || tensor->dims[i] == 1 ? 1 : factors[i];
+        int64_t repeats = factors[i] > 1 && !is_small && tensor->dims[i] > 1 ? factors[i] : 1;
         op.shape.dims[op.shape.rank++] = tensor->dims[i] / repeats;
         if (factors[i] > 1) op.shape.dims[op.shape.rank++] = repeats;
     }

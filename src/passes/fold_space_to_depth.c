@@ -32,7 +32,7 @@ static bool match_phases(const cv_editor *editor, const cv_node *concat, phases 
 
 static convoy_status interleave_weights(cv_editor *editor, const phases *p, int *weights) {
     cv_value old = *cv_edit_value(editor, *weights);
-    const int64_t *dims = old.tensor.dims, channels = dims[1] / p->count;
+    const int64_t *dims = old.tensor.dims, channels = cv_edit_tensor(editor, p->picture)->dims[1];
     cv_tensor wide = cv_tensor_dense(CONVOY_FLOAT32, 4,
                                      (int64_t[]){dims[0], channels, dims[2] * p->steps[0], dims[3] * p->steps[1]});
     float *data;

@@ -166,7 +166,8 @@ static void add_pools(test_suite *suite) {
 
     for (int counted = 0; counted < 2; counted++) {
         g = test_case_start(suite, "an uneven mean %d", counted);
-        cv_op op = {.kind = CV_OP_POOL, .pool = {{{3, 2}, {2, 3}, {1, 2}, {1, 0}, {0, 2}}, CV_MEAN, counted, true}};
+        cv_op op = {.kind = CV_OP_POOL,
+                    .pool = {{{3, 2}, {2, 3}, {1, 2}, {1, 0}, {0, 2}}, CV_MEAN, counted, true, false}};
         cv_build_node(&g->builder, &op, CV_VALUES(test_input(g, F32, CV_DIMS(2, 6, 9, 11))));
         finish(suite, counted ? TEST_CHANNELS_LAST : TEST_AWKWARD, 1);
 
@@ -180,7 +181,7 @@ static void add_pools(test_suite *suite) {
 
 static void add_weighted_resample(test_suite *suite, int axis_count, int64_t taps, unsigned layout) {
     test_graph *g = test_case_start(suite, "a resample of %d axes", axis_count);
-    cv_op op = {.kind = CV_OP_RESAMPLE, .resample = {axis_count, {2, 3, 1}, 0.25F}};
+    cv_op op = {.kind = CV_OP_RESAMPLE, .resample = {axis_count, {2, 3, 1}, 0.25F, 0}};
     int inputs[7] = {test_input(g, F32, CV_DIMS(2, 6, 5, 7))};
     for (int a = 0; a < axis_count; a++) {
         void *table;

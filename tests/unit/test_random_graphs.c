@@ -37,7 +37,8 @@ static int conv(growth *w, int x) {
 
 static int transposed_conv(growth *w, int x) {
     int64_t channels = sizes(w, x).dims[1];
-    cv_op op = {.kind = CV_OP_CONV, .conv = {cv_window_square(2, 1, 0), channels % 2 ? 1 : 2, true}};
+    cv_op op = {.kind = CV_OP_CONV,
+                .conv = {.window = cv_window_square(2, 1, 0), .groups = channels % 2 ? 1 : 2, .transposed = true}};
     return cv_build_node(w->b, &op,
                          CV_VALUES(x, test_constant(&w->g, CONVOY_FLOAT32, 0.4F, CV_DIMS(channels, 3, 2, 2)), CV_NONE));
 }
@@ -131,7 +132,9 @@ static int join_phases(growth *w, int x) {
 
 static int pool(growth *w, int x) {
     cv_op op = {.kind = CV_OP_POOL,
-                .pool = {cv_window_square(3, 1 + below(w, 2), 1), below(w, 3) ? CV_MEAN : CV_MAXIMUM, below(w, 2)}};
+                .pool = {.window = cv_window_square(3, 1 + below(w, 2), 1),
+                         .kind = below(w, 3) ? CV_MEAN : CV_MAXIMUM,
+                         .count_padding = below(w, 2)}};
     return cv_build_node(w->b, &op, 1, &x);
 }
 
