@@ -38,17 +38,23 @@ struct cv_run {
             return cv_widen(T{(unsigned short)(word >> i % 2 * 16)});
     }
 
-    template <class From>
+    // Rounds floats, after holding them between two constants, which are given as bits.
+    template <unsigned floor = CV_NO_FLOOR, unsigned ceiling = CV_NO_CEILING, class From>
     static CV_DEVICE cv_run of(const From &values) {
+        auto bounded = [&](int i) {
+            const float raised = floor == CV_NO_FLOOR ? values[i] : cv_max(values[i], cv_from_bits(floor));
+            return ceiling == CV_NO_CEILING ? raised : cv_min(raised, cv_from_bits(ceiling));
+        };
         cv_run run;
 #pragma unroll
         for (int i = 0; i < count / per_word; i++) {
             if constexpr (per_word == 1)
-                run.words[i] = cv_to_bits(values[i]);
-            else if constexpr (cv_same<T, cv_float16>)
-                run.words[i] = cv_narrow_halves(values[2 * i], values[2 * i + 1]);
+                run.words[i] = cv_to_bits(bounded(i));
+            else if constexpr (cv_same<T, cv_bfloat16>)
+                run.words[i] = cv_narrow_bfloats(bounded(2 * i), bounded(2 * i + 1));
             else
-                run.words[i] = cv_narrow_bfloats(values[2 * i], values[2 * i + 1]);
+                run.words[i] = cv_narrow_halves_between(values[2 * i], values[2 * i + 1], cv_from_bits(floor),
+                                                        cv_from_bits(ceiling));
         }
         return run;
     }
@@ -91,35 +97,45 @@ struct cv_access {
     }
 
     template <int count>
-    static CV_DEVICE void store(void *tensor, int offset, int step, int left, const float (&values)[count]) {
+    static CV_DEVICE void store(void *tensor, int offset, int step, int left, const cv_run<T, count> &run) {
         constexpr int piece = count < aligned ? count : aligned;
-        const auto run = cv_run<T, count>::of(values);
 #pragma unroll
         for (int i = 0; i < count; i += piece) {
             T *to = (T *)tensor + offset + i * (aligned > 1 ? 1 : step);
-            if constexpr (piece > 1) {
+            if constexpr (piece >= per_word) {
                 cv_vector<unsigned, piece / per_word> words;
 #pragma unroll
                 for (int w = 0; w < piece / per_word; w++) words.at[w] = run.words[i / per_word + w];
                 if (i + piece <= left) *(decltype(words) *)to = words;
-                if (!ragged || i + piece <= left) continue;
             }
+            constexpr int singles = piece < per_word ? 1 : ragged ? piece - 1 : 0;
 #pragma unroll
-            for (int e = 0; e < piece; e++)
-                if (i + e < left) cv_assign(to[e], values[i + e]);
+            for (int e = i; e < i + singles; e++) {
+                if (e >= left || (piece >= per_word && i + piece <= left)) continue;
+                if constexpr (per_word == 1)
+                    to[e - i] = run[e];
+                else
+                    to[e - i].bits = (unsigned short)(run.words[e / 2] >> e % 2 * 16);
+            }
         }
     }
 };
 
-// Declares NAME<count>: a formula, with its operands for one run of one pixel. OPERANDS(X) lists X(number, access).
-#define CV_DECLARE_FORMULA(NAME, OPERANDS, FORMULA, FIRST_POINTER)                                                     \
+// Declares NAME<count>: a formula, with its operands for one run of one pixel. PREFIX##OPERANDS(X) lists X(number,
+// access), and the result of PREFIX##FORMULA is held between PREFIX##FLOOR and PREFIX##CEILING.
+#define CV_DECLARE_FORMULA(NAME, PREFIX, FIRST_POINTER)                                                                \
     template <int count>                                                                                               \
     struct NAME {                                                                                                      \
         static constexpr int first_pointer = FIRST_POINTER;                                                            \
-        OPERANDS(CV_OPERAND_FIELD)                                                                                     \
-        CV_DEVICE void load(const cv_pointers &p, const cv_stage &s, const cv_pixel &pixel, int channel, int left){    \
-            OPERANDS(CV_OPERAND_LOAD)} CV_DEVICE void apply(float (&operand_0)[count]) const {                         \
-            _Pragma("unroll") for (int i = 0; i < count; i++) operand_0[i] = FORMULA(CV_OPERAND_AT_I);                 \
+        PREFIX##OPERANDS(CV_OPERAND_FIELD) CV_DEVICE                                                                   \
+            void load(const cv_pointers &p, const cv_stage &s, const cv_pixel &pixel, int channel, int left) {         \
+            PREFIX##OPERANDS(CV_OPERAND_LOAD)                                                                          \
+        }                                                                                                              \
+        template <class T>                                                                                             \
+        CV_DEVICE cv_run<T, count> apply(const float (&operand_0)[count]) const {                                      \
+            float results[count];                                                                                      \
+            _Pragma("unroll") for (int i = 0; i < count; i++) results[i] = PREFIX##FORMULA(CV_OPERAND_AT_I);           \
+            return cv_run<T, count>::template of<PREFIX##FLOOR, PREFIX##CEILING>(results);                             \
         }                                                                                                              \
     }
 #define CV_OPERAND_FIELD(n, ...) cv_run<__VA_ARGS__::type, count> operand_##n;

@@ -5,7 +5,7 @@
 #include "gpu/window.h"
 
 #if defined(SOURCE_WINDOW) || defined(SINK_WINDOW)
-CV_DECLARE_FORMULA(fused_formula, FUSED_OPERANDS, FUSED_FORMULA, CV_AT_FUSED_OPERANDS);
+CV_DECLARE_FORMULA(fused_formula, FUSED_, CV_AT_FUSED_OPERANDS);
 #endif
 
 #ifdef SOURCE_WINDOW
@@ -40,8 +40,7 @@ struct source_stage {
             values);
 #pragma unroll
         for (int i = 0; i < count; i++) {
-            formulas[i].apply(values[i][0]);
-            rows[i] = input_chunk::of(values[i][0]);
+            rows[i] = formulas[i].template apply<OPERAND>(values[i][0]);
             rows[i].keep(pixel_at(i).exists ? left : 0);
         }
     }
@@ -74,8 +73,8 @@ struct sink_stage {
     }
 
     template <int count>
-    static CV_DEVICE void take(int y, int x, int channel, const float (&values)[count]) {
-        middle::store(cv_shared(), (y * width + x) * pitch + channel - cv_block(1) * channels, 1, count, values);
+    static CV_DEVICE void take(int y, int x, int channel, const cv_run<MIDDLE, count> &run) {
+        middle::store(cv_shared(), (y * width + x) * pitch + channel - cv_block(1) * channels, 1, count, run);
     }
 
     CV_DEVICE void compute(const cv_pointers &p, const cv_stage &s, const cv_pixel &patch) const {
@@ -106,10 +105,9 @@ struct sink_stage {
                                             (s.out_width % SINK_WIDTH == 0 || patch.x + x < s.out_width)};
                 fused_formula<SINK_COUNT> formula;
                 formula.load(p, s, pixel, channel, left);
-                formula.apply(out[o / SINK_COLUMNS][o % SINK_COLUMNS]);
+                const auto run = formula.apply<Y_ACCESS::type>(out[o / SINK_COLUMNS][o % SINK_COLUMNS]);
                 if (pixel.exists)
-                    Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel, channel), s.y.channel, left,
-                                    out[o / SINK_COLUMNS][o % SINK_COLUMNS]);
+                    Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel, channel), s.y.channel, left, run);
             }
         }
     }

@@ -7,15 +7,19 @@ constexpr int chunk_channels = 16 / sizeof(OPERAND);
 constexpr bool copies_directly = X_ACCESS::is_chunked && cv_same<X_ACCESS::type, OPERAND>;
 typedef cv_run<OPERAND, chunk_channels> input_chunk;
 
-// Loads `count` channels as operands, with zeros for those that do not exist.
+// Converts channels as they were loaded, with zeros for those that do not exist.
 template <int count>
-CV_DEVICE cv_run<OPERAND, count> load_input(const cv_stage &s, const void *x, int offset, int left, bool wanted) {
-    auto run = X_ACCESS::load<count>(x, offset, s.x.channel, left, wanted);
+CV_DEVICE cv_run<OPERAND, count> as_operands(cv_run<X_ACCESS::type, count> run, int left) {
     if (X_ACCESS::is_ragged) run.keep(left);
     if constexpr (cv_same<X_ACCESS::type, OPERAND>)
         return run;
     else
         return cv_run<OPERAND, count>::of(run);
+}
+
+template <int count>
+CV_DEVICE cv_run<OPERAND, count> load_input(const cv_stage &s, const void *x, int offset, int left, bool wanted) {
+    return as_operands(X_ACCESS::load<count>(x, offset, s.x.channel, left, wanted), left);
 }
 
 template <int count>

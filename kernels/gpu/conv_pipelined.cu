@@ -56,9 +56,11 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
         return output_pixel(s, first_pixel + (role.pixels * ROWS + row) * 8 + column);
     };
     constexpr bool has_spare_registers = ROWS * TILES <= 16;
-    if (has_spare_registers) outputs.load_bias(), outputs.load_operands(pixel_at);
+    outputs.load_bias();
+    if (has_spare_registers) outputs.load_operands(pixel_at);
 
-    float sums[ROWS][TILES][4] = {};
+    float sums[ROWS][TILES][4];
+    outputs.start(sums);
 #pragma unroll 1
     for (int round = 0, buffer = 0; round < rounds; round++, buffer = buffer + 1 == BUFFERS ? 0 : buffer + 1) {
         cv_copy_wait<BUFFERS - 2>();
@@ -87,7 +89,7 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
                 multiply_step(sums[i / TILES][i % TILES], w[i % TILES], x[i / TILES]);
         }
     }
-    if (!has_spare_registers) outputs.load_bias(), outputs.load_operands(pixel_at);
+    if (!has_spare_registers) outputs.load_operands(pixel_at);
     if (WARPS_K > 1) cv_sync_block(); // the sums are exchanged through the buffers
     outputs.finish(sums, cv_shared(), pixel_at);
 }

@@ -66,7 +66,9 @@ struct patch_copy {
     static constexpr int count = PIXEL_CHANNELS < chunk_channels ? PIXEL_CHANNELS : chunk_channels,
                          runs = PIXEL_CHANNELS / count;
     static constexpr int pixels = patch_rows * PATCH_COLUMNS, items = (pixels * runs + threads - 1) / threads;
+    static constexpr bool is_direct = copies_directly && count == chunk_channels;
     int offsets[items], lefts[items], places[items];
+    cv_run<X_ACCESS::type, count> loaded[items];
 
     CV_DEVICE void prepare(const cv_stage &s, int patch, int group) {
         const cv_pixel corner = corner_of(patch);
@@ -86,24 +88,27 @@ struct patch_copy {
         }
     }
 
-    CV_DEVICE void start(const cv_stage &s, const void *x, char *buffer) const {
-        auto is_item = [](int i) {
-            return (i + 1) * threads <= pixels * runs || i * threads + cv_thread() < pixels * runs;
-        };
-        if constexpr (copies_directly && count == chunk_channels) {
+    static CV_DEVICE bool is_item(int i) {
+        return (i + 1) * threads <= pixels * runs || i * threads + cv_thread() < pixels * runs;
+    }
+    CV_DEVICE int left_of(const cv_stage &s, int i) const { return runs == 1 ? s.channels : lefts[i]; }
+
+    CV_DEVICE void start(const cv_stage &s, const void *x, char *buffer) {
 #pragma unroll
-            for (int i = 0; i < items; i++)
-                if (is_item(i)) copy_input(buffer + places[i], x, offsets[i], lefts[i]);
-        } else {
-            cv_run<OPERAND, count> loaded[items];
-#pragma unroll
-            for (int i = 0; i < items; i++)
+        for (int i = 0; i < items; i++) {
+            if constexpr (!is_direct)
                 loaded[i] =
-                    load_input<count>(s, x, offsets[i], runs == 1 ? s.channels : lefts[i], lefts[i] > 0 && is_item(i));
-#pragma unroll
-            for (int i = 0; i < items; i++)
-                if (is_item(i)) put_input(buffer + places[i], loaded[i]);
+                    X_ACCESS::load<count>(x, offsets[i], s.x.channel, left_of(s, i), lefts[i] > 0 && is_item(i));
+            else if (is_item(i))
+                copy_input(buffer + places[i], x, offsets[i], lefts[i]);
         }
+    }
+
+    // An input that must be converted waits in registers until this is called, so that other work can hide its loads.
+    CV_DEVICE void land(const cv_stage &s, char *buffer) const {
+#pragma unroll
+        for (int i = 0; i < items && !is_direct; i++)
+            if (is_item(i)) put_input(buffer + places[i], as_operands(loaded[i], left_of(s, i)));
     }
 };
 
@@ -171,7 +176,7 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
         cv_copy_commit();
     };
 #pragma unroll
-    for (int i = 0; i < BUFFERS - LOOPS; i++) start_copy(i, i);
+    for (int i = 0; i < BUFFERS - LOOPS; i++) start_copy(i, i), copy.land(s, buffers + i * patch_bytes);
 
     for (int buffer = 0;; buffer = buffer + 1 >= BUFFERS ? 0 : buffer + 1) {
         const int top = corner.y + role.pixels / ACROSS * ROWS, start = corner.x + role.pixels % ACROSS * 8;
@@ -195,7 +200,8 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
             if (LOOPS) start_copy(BUFFERS - 1, (buffer ? buffer : BUFFERS) - 1);
         }
 
-        float sums[ROWS][TILES][4] = {};
+        float sums[ROWS][TILES][4];
+        outputs.start(sums);
 #pragma unroll
         for (int j = 0; j < own_steps; j++) {
             const chunk_place place(s, role, j);
@@ -216,10 +222,10 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
         }
 
 #ifdef SINK_WINDOW
-        outputs.finish(sums, buffers + BUFFERS * patch_bytes, pixel_at,
-                       [&](const cv_pixel &pixel, int channel, int, const auto &values) {
-                           sink.take(pixel.y - corner.y, pixel.x - corner.x, channel, values);
-                       });
+        outputs.finish<MIDDLE>(sums, buffers + BUFFERS * patch_bytes, pixel_at,
+                               [&](const cv_pixel &pixel, int channel, int, const auto &run) {
+                                   sink.take(pixel.y - corner.y, pixel.x - corner.x, channel, run);
+                               });
         cv_sync_block();
         constexpr cv_stage sink_sizes = stages.fused;
         sink.compute(p, sink_sizes, place_of(patch));
@@ -230,6 +236,7 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
         patch += cv_blocks(0);
         if (!LOOPS || patch >= patches) break;
         corner = corner_of(patch);
+        if (BUFFERS) copy.land(s, buffers + ((buffer ? buffer : BUFFERS) - 1) * patch_bytes);
         if (!BUFFERS && (WARPS_K > 1 || has_sink)) cv_sync_block();
     }
 }

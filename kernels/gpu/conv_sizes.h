@@ -16,6 +16,10 @@ enum {
 // What a window does with each channel on its own. A pointwise node is the mean of a 1 x 1 window.
 enum { CV_WINDOW_WEIGHTED, CV_WINDOW_MAXIMUM, CV_WINDOW_MEAN };
 
+// The bits of the two infinities, as bounds.
+#define CV_NO_FLOOR 0xff800000U
+#define CV_NO_CEILING 0x7f800000U
+
 typedef struct cv_steps {
     int image, row, column, channel;
 } cv_steps;

@@ -6,7 +6,7 @@
 #include "gpu/conv_input.h"
 #include "gpu/warpgroup_intrinsics.h"
 
-CV_DECLARE_FORMULA(epilogue, OPERANDS, FORMULA, CV_AT_OPERANDS);
+CV_DECLARE_FORMULA(epilogue, EPILOGUE_, CV_AT_OPERANDS);
 
 constexpr cv_stage stage = CV_SIZES;
 constexpr int multipliers = TEAMS * TEAM_SIZE, tile_pixels = 64 * STRIPS * TEAM_SIZE;
@@ -132,10 +132,10 @@ static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared,
                 float values[8];
 #pragma unroll
                 for (int e = 0; e < 8; e++) values[e] = sums[i / 2][piece * 16 + e / 2 * 4 + i % 2 * 2 + e % 2];
-                epilogues[i][piece].apply(values);
+                const auto run = epilogues[i][piece].apply<Y_ACCESS::type>(values);
                 if (pixel_at(i).exists)
                     Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel_at(i), channel + piece * 32), s.y.channel,
-                                    left_of(piece), values);
+                                    left_of(piece), run);
             }
     }
 }

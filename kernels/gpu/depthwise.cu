@@ -1,7 +1,7 @@
 // Depthwise convolution. A thread keeps the weights of COUNT channels in registers and computes ROWS x COLUMNS pixels.
 #include "gpu/window.h"
 
-CV_DECLARE_FORMULA(epilogue, OPERANDS, FORMULA, CV_AT_OPERANDS);
+CV_DECLARE_FORMULA(epilogue, EPILOGUE_, CV_AT_OPERANDS);
 
 CV_KERNEL(THREADS, 1) depthwise(const cv_pointers p, const cv_stage sizes) {
     const cv_stage s = CV_SIZES_OR(sizes);
@@ -34,9 +34,9 @@ CV_KERNEL(THREADS, 1) depthwise(const cv_pointers p, const cv_stage sizes) {
         s, p.at[CV_AT_X], corner, channel, s.groups % COUNT ? left : COUNT, [&](int tap) { return weights[tap]; }, out);
 #pragma unroll
     for (int o = 0; o < ROWS * COLUMNS; o++) {
-        epilogues[o].apply(out[o / COLUMNS][o % COLUMNS]);
+        const auto run = epilogues[o].apply<Y_ACCESS::type>(out[o / COLUMNS][o % COLUMNS]);
         if (pixel_at(o).exists)
             Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel_at(o), channel), s.y.channel,
-                            s.groups % COUNT ? left : COUNT, out[o / COLUMNS][o % COLUMNS]);
+                            s.groups % COUNT ? left : COUNT, run);
     }
 }

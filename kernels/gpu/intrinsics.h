@@ -88,7 +88,43 @@ CV_DEVICE float cv_max(float a, float b) {
 #endif
 }
 
-CV_DEVICE float cv_min(float a, float b) { return -cv_max(-a, -b); }
+CV_DEVICE float cv_min(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a < b || a != a ? a : b;
+#endif
+}
+
+// cv_max of both halves of two words.
+CV_DEVICE unsigned cv_max_halves(unsigned a, unsigned b) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+#else
+    return cv_narrow_halves(cv_max(cv_widen_half(a), cv_widen_half(b)),
+                            cv_max(cv_widen_half(a >> 16), cv_widen_half(b >> 16)));
+#endif
+}
+
+// cv_narrow_halves of two floats that are first raised to `floor` and then cut to `ceiling`, which are constants.
+// Rounding keeps order, so it may come first, and then the bounds cost half an instruction or none.
+CV_DEVICE unsigned cv_narrow_halves_between(float low, float high, float floor, float ceiling) {
+#if __CUDA_ARCH__ >= 800
+    unsigned bits = cv_narrow_halves(low, high);
+    if (floor == 0)
+        asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    else if (cv_to_bits(floor) != 0xff800000U)
+        bits = cv_max_halves(bits, cv_narrow_halves(floor, floor));
+    if (cv_to_bits(ceiling) != 0x7f800000U)
+        asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(bits) : "r"(cv_narrow_halves(ceiling, ceiling)));
+    return bits;
+#else
+    return cv_narrow_halves(cv_min(cv_max(low, floor), ceiling), cv_min(cv_max(high, floor), ceiling));
+#endif
+}
+
 CV_DEVICE float cv_quotient(float a, float b) { return __fdividef(a, b); }
 CV_DEVICE float cv_exp(float a) { return __expf(a); }
 

@@ -8,7 +8,7 @@
 
 #include "gpu/conv_input.h"
 
-CV_DECLARE_FORMULA(epilogue, OPERANDS, FORMULA, CV_AT_OPERANDS);
+CV_DECLARE_FORMULA(epilogue, EPILOGUE_, CV_AT_OPERANDS);
 
 constexpr int threads = 32 * WARPS_P * WARPS_C * WARPS_K;
 
@@ -105,6 +105,16 @@ struct finisher {
             bias[i] = *(const cv_vector<float, count> *)(all_biases + (left_of(i) > 0 ? channel_of(i) : 0));
     }
 
+    // A sum that is not split starts from the bias, which saves adding it.
+    CV_DEVICE void start(float (&sums)[ROWS][TILES][4]) const {
+#pragma unroll
+        for (int i = 0; i < ROWS * TILES * 4; i++) {
+            const int tile = i / 4 % TILES;
+            sums[i / 4 / TILES][tile][i % 4] =
+                WARPS_K > 1 ? 0 : bias[tile / PIECE_TILES % biases].at[tile % PIECE_TILES * 2 + i % 4 / 2];
+        }
+    }
+
     template <class Pixels>
     CV_DEVICE void load_operands(Pixels pixel_at) {
 #pragma unroll
@@ -117,15 +127,16 @@ struct finisher {
 
     template <class Pixels>
     CV_DEVICE void finish(const float (&sums)[ROWS][TILES][4], char *exchange, Pixels pixel_at) {
-        finish(sums, exchange, pixel_at,
-               [&](const cv_pixel &pixel, int channel, int left, const float(&values)[count]) {
-                   Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel, group * s.out_channels + channel), s.y.channel,
-                                   left, values);
-               });
+        finish<Y_ACCESS::type>(
+            sums, exchange, pixel_at, [&](const cv_pixel &pixel, int channel, int left, const auto &run) {
+                if (pixel.exists)
+                    Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel, group * s.out_channels + channel), s.y.channel,
+                                    left, run);
+            });
     }
 
     // `exchange` is shared memory for all of the block's sums, if its warps split them.
-    template <class Pixels, class Store>
+    template <class T, class Pixels, class Store>
     CV_DEVICE void finish(const float (&sums)[ROWS][TILES][4], char *exchange, Pixels pixel_at, Store store) {
         typedef cv_vector<float, 4> quad;
         quad *parts = (quad *)exchange + (role.pixels * WARPS_C + role.channels) * WARPS_K * all * 32 + role.lane;
@@ -143,7 +154,7 @@ struct finisher {
             if (!has(i)) continue;
             float values[2][count];
 #pragma unroll
-            for (int e = 0; e < 2 * count; e++) values[e % 2][e / 2] = bias[i % biases].at[e / 2];
+            for (int e = 0; e < 2 * count; e++) values[e % 2][e / 2] = WARPS_K > 1 ? bias[i % biases].at[e / 2] : -0.0F;
 #pragma unroll
             for (int k = 0; k < WARPS_K; k++) {
                 const quad part = WARPS_K > 1 ? parts[(k * all + piece_number(i)) * 32] : quad{};
@@ -153,11 +164,9 @@ struct finisher {
                         WARPS_K > 1 ? part.at[e % 4] : sums[i / pieces][i % pieces * PIECE_TILES + e / 4][e % 4];
             }
 #pragma unroll
-            for (int half = 0; half < 2; half++) {
-                const cv_pixel pixel = pixel_of(pixel_at, i, half);
-                epilogues[i][half].apply(values[half]);
-                if (pixel.exists) store(pixel, channel_of(i), left_of(i), values[half]);
-            }
+            for (int half = 0; half < 2; half++)
+                store(pixel_of(pixel_at, i, half), channel_of(i), left_of(i),
+                      epilogues[i][half].template apply<T>(values[half]));
         }
     }
 };

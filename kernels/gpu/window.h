@@ -31,15 +31,29 @@ struct cv_window {
 #pragma unroll
         for (int o = 0; o < rows * columns; o++) {
             float(&sums)[count] = out[o / columns][o % columns];
+            auto row_of = [&](int tap) { return o / columns * stride_y + tap / taps_x * dilation_y; };
+            auto column_of = [&](int tap) { return o % columns * stride_x + tap % taps_x * dilation_x; };
+            if constexpr (kind == CV_WINDOW_MAXIMUM && cv_same<typename Access::type, cv_float16>) { // two at a time
+                cv_run<cv_float16, count> most;
+#pragma unroll
+                for (int e = 0; e < taps * count / 2; e++) {
+                    const int tap = e / (count / 2), w = e % (count / 2);
+                    const unsigned word =
+                        inside(row_of(tap), column_of(tap)) ? in[row_of(tap)][column_of(tap)].words[w] : 0xfc00fc00U;
+                    most.words[w] = tap ? cv_max_halves(most.words[w], word) : word;
+                }
+#pragma unroll
+                for (int e = 0; e < count; e++) sums[e] = most[e];
+                continue;
+            }
 #pragma unroll
             for (int e = 0; e < count; e++)
                 sums[e] = is_weighted              ? weights(taps).at[e]
                           : kind == CV_WINDOW_MEAN ? -0.0F
-                                                   : cv_from_bits(0xff800000U);
+                                                   : cv_from_bits(CV_NO_FLOOR);
 #pragma unroll
             for (int tap = 0; tap < taps; tap++) {
-                const int i = o / columns * stride_y + tap / taps_x * dilation_y,
-                          j = o % columns * stride_x + tap % taps_x * dilation_x;
+                const int i = row_of(tap), j = column_of(tap);
                 const cv_vector<float, count> weight = is_weighted ? weights(tap) : cv_vector<float, count>{};
 #pragma unroll
                 for (int e = 0; e < count; e++) {

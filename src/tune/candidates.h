@@ -5,7 +5,12 @@
 
 #include "solvers/solver.h"
 
-typedef enum cv_candidate_state { CV_CANDIDATE_UNTRIED, CV_CANDIDATE_PICKED, CV_CANDIDATE_TIMED } cv_candidate_state;
+typedef enum cv_candidate_state {
+    CV_CANDIDATE_UNTRIED,
+    CV_CANDIDATE_PICKED,
+    CV_CANDIDATE_TIMED,
+    CV_CANDIDATE_DROPPED
+} cv_candidate_state;
 
 typedef struct cv_candidate {
     const cv_config *config;

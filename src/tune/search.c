@@ -121,13 +121,32 @@ static void end_trials(search *s) {
     }
 }
 
+// Another version of the compiler may refuse a configuration, such as for its registers. That one has only lost.
+static convoy_status drop_unloadable(search *s, int k) {
+    const cv_problem *problem = &s->sites->sites.items[s->sites->kinds.items[k].site].problem;
+    for (int i = 0; i < s->candidates[k].count; i++) {
+        cv_candidate *candidate = &s->candidates[k].items[i];
+        if (candidate->state != CV_CANDIDATE_PICKED) continue;
+        cv_recipe recipe;
+        CV_TRY(cv_solvers_write_recipe(problem, candidate->config, &recipe));
+        convoy_status status = load_kernels(s, &(cv_recipe_list){.items = &recipe, .count = 1});
+        cv_recipe_clear(&recipe);
+        if (status == CONVOY_OK) continue;
+        if (status != CONVOY_ERROR_DEVICE) return status;
+        cv_log(CONVOY_LOG_INFO, "tuning leaves a kernel out: %s", convoy_last_error());
+        candidate->state = CV_CANDIDATE_DROPPED;
+    }
+    return CONVOY_OK;
+}
+
 static convoy_status run_pass(search *s) {
     cv_recipe_list picked = {0};
     convoy_status status = pick_candidates(s, &picked);
     if (status == CONVOY_OK) status = load_kernels(s, &picked);
     int total = picked.count;
     cv_recipe_list_clear(&picked);
-    CV_TRY(status);
+    if (status != CONVOY_ERROR_DEVICE) CV_TRY(status);
+    for (int k = 0; k < s->sites->kinds.count && status != CONVOY_OK; k++) CV_TRY(drop_unloadable(s, k));
     for (int waiting = begin_trials(s); waiting; waiting = begin_trials(s)) {
         cv_progress_report(&s->options->progress, "timing", total - waiting, total);
         CV_TRY(cv_sites_cover(s->sites, s->wanted, &s->cover));

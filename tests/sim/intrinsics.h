@@ -106,6 +106,16 @@ inline unsigned cv_narrow_bfloats(float low, float high) {
 
 inline float cv_max(float a, float b) { return a > b || a != a ? a : b; }
 inline float cv_min(float a, float b) { return -cv_max(-a, -b); }
+
+inline unsigned cv_max_halves(unsigned a, unsigned b) {
+    return cv_narrow_halves(cv_max(cv_widen_half(a), cv_widen_half(b)),
+                            cv_max(cv_widen_half(a >> 16), cv_widen_half(b >> 16)));
+}
+
+inline unsigned cv_narrow_halves_between(float low, float high, float floor, float ceiling) {
+    return cv_narrow_halves(cv_min(cv_max(low, floor), ceiling), cv_min(cv_max(high, floor), ceiling));
+}
+
 // The GPU multiplies by a reciprocal, which is zero for the largest divisors.
 inline float cv_quotient(float a, float b) { return a * (fabsf(b) > 0x1p126F ? 0 : 1 / b); }
 inline float cv_exp(float a) { return exp2f(a * 1.44269504F); }

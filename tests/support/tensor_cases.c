@@ -53,6 +53,23 @@ static int add_conv(test_graph *g, const conv_case *c) {
     return y;
 }
 
+// Bounds that end a formula take a way of their own, and so does a bound of 0.
+static void add_bounds(test_suite *suite, float floor, float ceiling, convoy_dtype dtype, test_case_options options) {
+    test_graph *g = test_case_start(suite, "%s between %g and %g", options.solver, floor, ceiling);
+    add_conv(g, &(conv_case){"", 1, 16, 5, 5, 16, SQUARE(3, 1), 16, .dtype = dtype});
+    cv_formula *formula = cv_graph_allocate(&g->graph, sizeof *formula);
+    assert_non_null(formula);
+    *formula = (cv_formula){5,
+                            {{.kind = CV_TERM_OPERAND},
+                             {.kind = CV_TERM_CONSTANT, .real = floor},
+                             {.kind = CV_TERM_MAX, .args = {0, 1}},
+                             {.kind = CV_TERM_CONSTANT, .real = ceiling},
+                             {.kind = CV_TERM_MIN, .args = {2, 3}}}};
+    test_last_node(g)->op.formula = formula;
+    options.layouts = TEST_CHANNELS_LAST, options.builds = TEST_SPECIALISED, options.most_configs = 1;
+    test_case_finish(suite, options);
+}
+
 static void add_table(test_suite *suite, const conv_case *cases, int count, test_case_options options) {
     for (const conv_case *c = cases; c < cases + count; c++) {
         add_conv(test_case_start(suite, "%s %s", options.solver, c->name), c);
@@ -129,6 +146,9 @@ void test_add_tensor_cases(test_suite *suite, int most_configs) {
     const cv_target *target = test_suite_target(suite);
     test_case_options options = {.solver = "depthwise", .most_configs = most_configs};
     add_table(suite, depthwise_cases, CV_COUNT(depthwise_cases), options);
+    add_bounds(suite, 0, 0.3F, CONVOY_FLOAT16, options);
+    add_bounds(suite, -0.1F, 0.2F, CONVOY_FLOAT16, options);
+    add_bounds(suite, -0.1F, 0.2F, CONVOY_BFLOAT16, options);
     if (!target->has_matrix_units) return;
 
     options.solver = "conv_pipelined";

@@ -96,8 +96,9 @@ static int count_registers(const resident_conv *conv, const layout *l) {
     else if (!l->buffers)
         inputs = (int)cv_smaller((int64_t)inputs * l->own_steps, inputs + 48);
     else if (!conv->tile.is_chunked)
-        inputs += 8 * (int)cv_divide_up((int64_t)l->patch_rows * l->patch_columns * cv_divide_up(s->channels, 8),
-                                        32LL * cv_tiling_warps(t));
+        inputs += (int)(3 + cv_smaller(s->channels, 8)) *
+                  (int)cv_divide_up((int64_t)l->patch_rows * l->patch_columns * cv_divide_up(s->channels, 8),
+                                    32LL * cv_tiling_warps(t));
     int passing = inputs + 4 * t->rows * t->tiles + cv_tile_epilogue_registers(&conv->tile, t);
     return 24 + 12 * l->loops + weights + l->sink.kept_registers +
            (int)cv_larger(passing, l->sink.passing_registers + 8);
@@ -133,6 +134,7 @@ static bool lay_out(const resident_conv *conv, const cv_config *config, layout *
     l->own_steps = (int)cv_divide_up(l->steps, t->warps_k);
     if (l->own_steps * (t->warps_k - 1) >= l->steps || (l->buffers ? conv->source != NULL : pixel_bytes < 16))
         return false;
+    if (l->buffers > 2 && !conv->tile.is_chunked) return false; // registers hold only one patch that is on its way
     if (conv->tile.sink && !cv_sink_lay_out(conv->tile.sink, t, l->across, &l->sink)) return false;
     l->used_rows = cv_stage_loads(s, t->rows, 1) / s->taps_x;
     l->patch_rows = (t->rows * t->warps_p / l->across - 1) * s->stride_y + (s->taps_y - 1) * s->dilation_y + 1;

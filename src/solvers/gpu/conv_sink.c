@@ -20,6 +20,7 @@ static void choose_thread_work(const cv_staged_node *sink, int threads, int chan
     const cv_stage *s = &sink->sizes;
     const cv_formula *formula = sink->node->op.formula;
     int taps = s->taps_y * s->taps_x, element_bytes = (int)convoy_dtype_size(middle_dtype(sink));
+    int tap_work = sink->window == CV_WINDOW_MAXIMUM && element_bytes == 2 ? taps / 2 : taps;
     for (int count = 2; count <= 8; count *= 2)
         for (int i = 0; i < CV_COUNT(shapes) && channels / count <= threads; i++) {
             int rows = shapes[i][0], columns = shapes[i][1], loads = cv_stage_loads(s, rows, columns);
@@ -27,8 +28,9 @@ static void choose_thread_work(const cv_staged_node *sink, int threads, int chan
                 passing = loads * count * element_bytes / 4 + 2 * count;
             int64_t items = cv_divide_up(layout->height, rows) * cv_divide_up(layout->width, columns);
             double passes = (double)cv_divide_up(items, threads / (channels / count));
-            double instructions = passes * (20 + loads * (3 + count) +
-                                            rows * columns * (8 + count * (taps + (formula ? formula->count : 0))));
+            double instructions =
+                passes * (30 + loads * (3 + count) +
+                          rows * columns * (8 + count * (tap_work + (formula ? formula->count / 2 : 0))));
             if (layout->count && (kept + passing > MOST_REGISTERS || instructions >= layout->instructions)) continue;
             layout->count = count, layout->rows = rows, layout->columns = columns;
             layout->kept_registers = kept, layout->passing_registers = passing, layout->instructions = instructions;

@@ -67,9 +67,12 @@ static cv_block_work count_work(const cv_tile_conv *conv, const int *numbers, co
 static convoy_status offer(const cv_tile_conv *conv, cv_config config, cv_config_list *configs) {
     const int *numbers = config.numbers;
     int sums = numbers[STRIPS] * numbers[COLUMNS] / 2, operands = conv->stage.node->input_count - CV_CONV_OPERANDS;
-    if (sums + operands * sums / 2 + 24 > multiplier_registers[numbers[TEAMS] * numbers[TEAM_SIZE]] ||
+    int multipliers = numbers[TEAMS] * numbers[TEAM_SIZE];
+    if (sums + cv_larger(operands * sums / 2 + 24, 40) > multiplier_registers[multipliers] ||
         numbers[STRIPS] * numbers[TEAM_SIZE] > 4)
         return CONVOY_OK;
+    if (numbers[COLUMNS] / 2 + 32 > 512 / (1 + multipliers))
+        return CONVOY_OK; // one instruction must fit the launch's even share
     layout l = lay_out(conv, numbers);
     if (!l.buffers || cv_divide_up(l.tiles, l.tile_blocks) < numbers[TEAMS]) return CONVOY_OK;
     cv_block_work work = count_work(conv, numbers, &l);

@@ -2,6 +2,10 @@
 
 #include "base/numbers.h"
 
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
 // Kernels compute offsets somewhat past a tensor's edge before they discard them, so spans stay well below 2^31.
 static const int64_t largest_span = (int64_t)1 << 30;
 static const int64_t largest_window_number = 1 << 14;
@@ -177,10 +181,34 @@ void cv_stage_bind_output(const cv_staged_node *stage, int period, cv_recipe_lau
     launch->arguments[CV_AT_Y] = cv_writes(cv_reads(stage->node->outputs[0]));
 }
 
+// If the formula ends in a maximum or minimum of an earlier result and a constant, takes that off and gives the
+// constant's bits. Kernels apply such bounds as they round, for next to nothing.
+static uint32_t take_bound(cv_formula *formula, cv_term_kind kind, uint32_t none) {
+    const cv_term *last = &formula->terms[formula->count - 1];
+    if (last->kind != kind) return none;
+    const cv_term *bound = &formula->terms[last->args[1]];
+    if (bound->kind != CV_TERM_CONSTANT || isnan(bound->real)) return none;
+    uint32_t bits;
+    memcpy(&bits, &bound->real, sizeof bits);
+    formula->count = last->args[0] + 1;
+    return bits;
+}
+
+static void define_formula(const cv_formula *whole, const char *prefix, cv_recipe_launch *launch) {
+    cv_formula formula = whole ? *whole : (cv_formula){.count = 1, .terms = {{.kind = CV_TERM_OPERAND}}};
+    uint32_t ceiling = take_bound(&formula, CV_TERM_MIN, CV_NO_CEILING),
+             floor = take_bound(&formula, CV_TERM_MAX, CV_NO_FLOOR);
+    cv_text_append(&launch->defines, "#define %sFLOOR %#xU\n#define %sCEILING %#xU\n", prefix, floor, prefix, ceiling);
+    char name[32];
+    snprintf(name, sizeof name, "%sFORMULA", prefix);
+    cv_gpu_define_formula(launch, name, &formula);
+}
+
 void cv_stage_bind_formula(const cv_staged_node *stage, bool is_fused, int period, cv_recipe_launch *launch) {
     const cv_node *node = stage->node;
+    const char *prefix = is_fused ? "FUSED_" : "EPILOGUE_";
     cv_argument *arguments = &launch->arguments[is_fused ? CV_AT_FUSED_OPERANDS : CV_AT_OPERANDS];
-    cv_text_append(&launch->defines, "#define %s(X)", is_fused ? "FUSED_OPERANDS" : "OPERANDS");
+    cv_text_append(&launch->defines, "#define %sOPERANDS(X)", prefix);
     for (int i = 0; stage->first_operand + i < node->input_count; i++) {
         arguments[i] = cv_reads(node->inputs[stage->first_operand + i]);
         cv_text_append(&launch->defines, " X(%d, ", i + 1);
@@ -189,7 +217,7 @@ void cv_stage_bind_formula(const cv_staged_node *stage, bool is_fused, int perio
         cv_text_append(&launch->defines, ")");
     }
     cv_text_append(&launch->defines, "\n");
-    cv_gpu_define_formula(launch, is_fused ? "FUSED_FORMULA" : "FORMULA", node->op.formula);
+    define_formula(node->op.formula, prefix, launch);
 }
 
 void cv_stage_define_window(const cv_staged_node *stage, const char *name, cv_recipe_launch *launch) {

@@ -39,7 +39,7 @@ int cv_stage_alignment(const cv_graph *graph, const cv_value *value, int period)
 // Each of these sets a launch's arguments and the definitions that go with them.
 void cv_stage_bind_input(const cv_staged_node *stage, int period, cv_recipe_launch *launch);  // X_ACCESS
 void cv_stage_bind_output(const cv_staged_node *stage, int period, cv_recipe_launch *launch); // Y_ACCESS
-// OPERANDS and FORMULA, or with `is_fused` FUSED_OPERANDS and FUSED_FORMULA.
+// What CV_DECLARE_FORMULA needs, under the prefix EPILOGUE_ or FUSED_.
 void cv_stage_bind_formula(const cv_staged_node *stage, bool is_fused, int period, cv_recipe_launch *launch);
 void cv_stage_define_window(const cv_staged_node *stage, const char *name, cv_recipe_launch *launch);
 
