@@ -24,6 +24,35 @@ CV_DEVICE bool cv_is_inside(const cv_stage &s, int y, int x, int height, int wid
     return (unsigned)y < (unsigned)height && (unsigned)x < (unsigned)width;
 }
 
+CV_DEVICE int cv_parts(const cv_stage &s) { return s.groups * s.spread_y * s.spread_x; }
+CV_DEVICE int cv_group(const cv_stage &s, int part) { return s.groups > 1 ? part / (s.spread_y * s.spread_x) : 0; }
+
+// Where a part's output pixel lies in the output tensor.
+CV_DEVICE cv_pixel cv_spread(const cv_stage &s, int part, const cv_pixel &pixel) {
+    if (s.spread_y * s.spread_x == 1) return pixel;
+    const int y = pixel.y * s.spread_y + part / s.spread_x % s.spread_y - s.crop_y,
+              x = pixel.x * s.spread_x + part % s.spread_x - s.crop_x;
+    return {pixel.image, y, x, pixel.exists && cv_is_inside(s, y, x, s.spread_height, s.spread_width)};
+}
+
+// A kernel has both of these around its loads of weights and bias, and waits at the first unless both are constants.
+#if HAS_CONSTANT_WEIGHTS
+#define CV_FOLLOW_BEFORE_WEIGHTS(pointers)
+#define CV_FOLLOW_AFTER_WEIGHTS(pointers) cv_follow(pointers)
+#else
+#define CV_FOLLOW_BEFORE_WEIGHTS(pointers) cv_follow(pointers)
+#define CV_FOLLOW_AFTER_WEIGHTS(pointers)
+#endif
+
+// The bias may be null.
+template <int count>
+CV_DEVICE cv_vector<float, count> cv_load_bias(const void *bias, int channel, int left) {
+    cv_vector<float, count> run;
+#pragma unroll
+    for (int i = 0; i < count; i++) run.at[i] = bias && i < left ? ((const float *)bias)[channel + i] : 0;
+    return run;
+}
+
 // `count` floats of type T, kept as whole words so that narrow ones stay two to a register.
 template <class T, int count>
 struct cv_run {

@@ -12,11 +12,14 @@ CV_DECLARE_FORMULA(fused_formula, FUSED_, CV_AT_FUSED_OPERANDS);
 // Computes the convolution's input in the lanes that multiply it. Its weights lie at the start of shared memory: a row
 // of PIXEL_CHANNELS floats for each tap, and one for the bias.
 struct source_stage {
-    static CV_DEVICE void load_weights(const cv_pointers &p) {
+    static CV_DEVICE void load_weights(const cv_pointers &p, int channels) {
         if (!SOURCE_WINDOW::is_weighted) return;
-        for (int i = cv_thread(); i < (SOURCE_WINDOW::taps + 1) * PIXEL_CHANNELS / 4; i += threads)
+        for (int i = cv_thread(); i < SOURCE_WINDOW::taps * PIXEL_CHANNELS / 4; i += threads)
             cv_copy_async((cv_chunk *)cv_shared() + i, (const cv_chunk *)p.at[CV_AT_FUSED_WEIGHTS] + i, 16);
         cv_copy_commit();
+        for (int i = cv_thread(); i < PIXEL_CHANNELS; i += threads)
+            ((float *)cv_shared())[SOURCE_WINDOW::taps * PIXEL_CHANNELS + i] =
+                cv_load_bias<1>(p.at[CV_AT_FUSED_BIAS], i, channels - i).at[0];
         cv_copy_wait<0>();
         cv_sync_block();
     }
@@ -59,11 +62,10 @@ struct sink_stage {
               channel = cv_block(1) * channels + own_channel;
     cv_vector<float, SINK_COUNT> weights[SINK_WINDOW::taps + 1];
 
-    CV_DEVICE void load_weights(const cv_pointers &p) {
-#pragma unroll
-        for (int tap = 0; tap <= SINK_WINDOW::taps && SINK_WINDOW::is_weighted; tap++)
-            weights[tap] = ((const cv_vector<float, SINK_COUNT> *)
-                                p.at[CV_AT_FUSED_WEIGHTS])[tap * cv_blocks(1) * runs + channel / SINK_COUNT];
+    CV_DEVICE void load_weights(const cv_pointers &p, int all_channels) {
+        if (SINK_WINDOW::is_weighted)
+            SINK_WINDOW::load_weights(p.at[CV_AT_FUSED_WEIGHTS], cv_blocks(1) * channels, p.at[CV_AT_FUSED_BIAS],
+                                      channel, all_channels - channel, weights);
     }
 
     // The first pixel of the convolution's output that a patch of the final one needs. Padding is not computed.

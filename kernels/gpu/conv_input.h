@@ -4,22 +4,23 @@
 #include "gpu/channels.h"
 
 constexpr int chunk_channels = 16 / sizeof(OPERAND);
-constexpr bool copies_directly = X_ACCESS::is_chunked && cv_same<X_ACCESS::type, OPERAND>;
+template <class Access>
+constexpr bool copies_directly = Access::is_chunked &&cv_same<typename Access::type, OPERAND>;
 typedef cv_run<OPERAND, chunk_channels> input_chunk;
 
 // Converts channels as they were loaded, with zeros for those that do not exist.
-template <int count>
-CV_DEVICE cv_run<OPERAND, count> as_operands(cv_run<X_ACCESS::type, count> run, int left) {
-    if (X_ACCESS::is_ragged) run.keep(left);
-    if constexpr (cv_same<X_ACCESS::type, OPERAND>)
+template <class Access, int count>
+CV_DEVICE cv_run<OPERAND, count> as_operands(cv_run<typename Access::type, count> run, int left) {
+    if (Access::is_ragged) run.keep(left);
+    if constexpr (cv_same<typename Access::type, OPERAND>)
         return run;
     else
         return cv_run<OPERAND, count>::of(run);
 }
 
-template <int count>
-CV_DEVICE cv_run<OPERAND, count> load_input(const cv_stage &s, const void *x, int offset, int left, bool wanted) {
-    return as_operands(X_ACCESS::load<count>(x, offset, s.x.channel, left, wanted), left);
+template <class Access>
+CV_DEVICE input_chunk load_chunk(const void *x, int offset, int step, int left, bool wanted) {
+    return as_operands<Access>(Access::template load<chunk_channels>(x, offset, step, left, wanted), left);
 }
 
 template <int count>
@@ -30,10 +31,15 @@ CV_DEVICE void put_input(char *to, const cv_run<OPERAND, count> &run) {
     *(decltype(words) *)to = words;
 }
 
-// Both steps at once for an input that `copies_directly`. It is complete after a cv_copy_wait and a barrier.
-CV_DEVICE void copy_input(char *to, const void *x, int offset, int left) {
-    const int bytes = X_ACCESS::is_ragged && left < chunk_channels ? left * (int)sizeof(OPERAND) : 16;
-    cv_copy_async(to, (const OPERAND *)x + (left > 0 ? offset : 0), left > 0 ? bytes : 0);
+// Copies a chunk, of which `left` channels exist, to shared memory. It is there after a cv_copy_wait and a barrier.
+template <class Access>
+CV_DEVICE void stage_chunk(char *to, const void *x, int offset, int step, int left) {
+    if constexpr (copies_directly<Access>) {
+        const int bytes = Access::is_ragged && left < chunk_channels ? left * (int)sizeof(OPERAND) : 16;
+        cv_copy_async(to, (const OPERAND *)x + (left > 0 ? offset : 0), left > 0 ? bytes : 0);
+    } else {
+        put_input(to, load_chunk<Access>(x, offset, step, left, true));
+    }
 }
 
 // Divides by multiplying, which is exact while the number times the divisor is below 2^32.
@@ -100,10 +106,7 @@ struct window_rows {
         for (int i = 0; i < items; i++) {
             if (i == items - 1 && i >= count) break;
             const bool inside = !is_padded() || !(needed & ~insides[i]);
-            if constexpr (copies_directly)
-                copy_input(to + i * pitch, x, origins[i] + offset, inside ? left : 0);
-            else
-                put_input(to + i * pitch, load_input<chunk_channels>(s, x, origins[i] + offset, left, inside));
+            stage_chunk<X_ACCESS>(to + i * pitch, x, origins[i] + offset, s.x.channel, inside ? left : 0);
         }
     }
 };

@@ -14,12 +14,12 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
     const unsigned channel_blocks = (packed_tiles(s) + block_tiles - 1) / block_tiles;
     const int block_tile = (int)(cv_block(0) % channel_blocks) * block_tiles,
               first_pixel = (int)(cv_block(0) / channel_blocks) * block_pixels;
-    const int group = s.groups > 1 ? cv_block(1) : 0;
+    const int part = cv_parts(s) > 1 ? cv_block(1) : 0;
     constexpr int spacing = threads / (4 * STEPS), items = (block_pixels + spacing - 1) / spacing;
     const int own_chunk = (int)((unsigned)cv_thread() % (4 * STEPS)),
               own_pixel = (int)((unsigned)cv_thread() / (4 * STEPS));
     window_rows<items, spacing> inputs(s);
-    inputs.move_to(first_pixel + own_pixel, group);
+    inputs.move_to(first_pixel + own_pixel, cv_group(s, part));
     auto start_inputs = [&](int round, char *buffer) {
         inputs.copy(p.at[CV_AT_X], round * 4 * STEPS + own_chunk,
                     buffer + weight_bytes + own_chunk / 4 * plane_bytes + own_pixel * 64 + own_chunk % 4 * 16,
@@ -27,9 +27,9 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
     };
     const int steps = (s.taps_y * s.taps_x * inputs.pixel_chunks + 3) / 4, rounds = (steps + STEPS - 1) / STEPS;
 
-    // Packed as [group][tile][step][half][lane].
+    CV_FOLLOW_BEFORE_WEIGHTS(p);
     const cv_chunk *const weights =
-        (const cv_chunk *)p.at[CV_AT_WEIGHTS] + (group * packed_tiles(s) + block_tile) * steps * 64;
+        (const cv_chunk *)p.at[CV_AT_WEIGHTS] + (part * packed_tiles(s) + block_tile) * steps * 64;
     auto start_weights = [&](int round, char *buffer) {
 #pragma unroll
         for (int first = 0; first < weight_bytes / 16; first += threads) {
@@ -44,19 +44,20 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
 #pragma unroll
     for (int round = 0; round < BUFFERS - 1; round++)
         if (round < rounds) start_weights(round, cv_shared() + round * buffer_bytes);
-    cv_follow(p);
+    finisher outputs = {p, s, role, part, block_tile + role.channels * TILES};
+    outputs.load_bias();
+    CV_FOLLOW_AFTER_WEIGHTS(p);
 #pragma unroll
     for (int round = 0; round < BUFFERS - 1; round++) {
         if (round < rounds) start_inputs(round, cv_shared() + round * buffer_bytes);
         cv_copy_commit();
     }
 
-    finisher outputs = {p, s, role, group, block_tile + role.channels * TILES};
     auto pixel_at = [&](int row, int column) {
         return output_pixel(s, first_pixel + (role.pixels * ROWS + row) * 8 + column);
     };
     constexpr bool has_spare_registers = ROWS * TILES <= 16;
-    outputs.load_bias();
+
     if (has_spare_registers) outputs.load_operands(pixel_at);
 
     float sums[ROWS][TILES][4];

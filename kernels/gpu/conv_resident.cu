@@ -66,7 +66,7 @@ struct patch_copy {
     static constexpr int count = PIXEL_CHANNELS < chunk_channels ? PIXEL_CHANNELS : chunk_channels,
                          runs = PIXEL_CHANNELS / count;
     static constexpr int pixels = patch_rows * PATCH_COLUMNS, items = (pixels * runs + threads - 1) / threads;
-    static constexpr bool is_direct = copies_directly && count == chunk_channels;
+    static constexpr bool is_direct = copies_directly<X_ACCESS> && count == chunk_channels;
     int offsets[items], lefts[items], places[items];
     cv_run<X_ACCESS::type, count> loaded[items];
 
@@ -100,7 +100,7 @@ struct patch_copy {
                 loaded[i] =
                     X_ACCESS::load<count>(x, offsets[i], s.x.channel, left_of(s, i), lefts[i] > 0 && is_item(i));
             else if (is_item(i))
-                copy_input(buffer + places[i], x, offsets[i], lefts[i]);
+                stage_chunk<X_ACCESS>(buffer + places[i], x, offsets[i], 1, lefts[i]);
         }
     }
 
@@ -108,7 +108,7 @@ struct patch_copy {
     CV_DEVICE void land(const cv_stage &s, char *buffer) const {
 #pragma unroll
         for (int i = 0; i < items && !is_direct; i++)
-            if (is_item(i)) put_input(buffer + places[i], as_operands(loaded[i], left_of(s, i)));
+            if (is_item(i)) put_input(buffer + places[i], as_operands<X_ACCESS>(loaded[i], left_of(s, i)));
     }
 };
 
@@ -123,17 +123,19 @@ static CV_DEVICE void fetch_rows(const cv_pointers &p, const cv_pixel &first, in
     const int origin = cv_offset(s.x, first, channel);
 #pragma unroll
     for (int i = 0; i < in_rows; i++) // the loads that no filter row uses compile to nothing
-        rows[i] = load_input<chunk_channels>(s, p.at[CV_AT_X], origin + i * s.x.row, left,
-                                             first.exists && cv_is_inside(s, first.y + i, first.x, s.height, s.width));
+        rows[i] = load_chunk<X_ACCESS>(p.at[CV_AT_X], origin + i * s.x.row, s.x.channel, left,
+                                       first.exists && cv_is_inside(s, first.y + i, first.x, s.height, s.width));
 #endif
 }
 
 CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pair) {
     constexpr cv_stage s = stages.conv;
     const warp_role role;
-    const int group = s.groups > 1 ? cv_block(2) : 0, first_tile = (cv_block(1) * WARPS_C + role.channels) * TILES;
+    const int part = cv_parts(s) > 1 ? cv_block(2) : 0, group = cv_group(s, part);
+    const int first_tile = (cv_block(1) * WARPS_C + role.channels) * TILES;
+    CV_FOLLOW_BEFORE_WEIGHTS(p);
 
-    // Packed as [group][tile][step][filter row][half][lane]. A warp past the end reads the last tile and step again.
+    // Each filter row is packed as one run. A warp past the end reads the last tile and step again.
     weight_step weights[own_steps][taps_y][TILES];
 #pragma unroll
     for (int j = 0; j < own_steps; j++)
@@ -143,19 +145,21 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
             if (packed_tiles(s) % (TILES * WARPS_C) && tile >= packed_tiles(s)) tile = packed_tiles(s) - 1;
             if (steps % WARPS_K && step >= steps) step = steps - 1;
             const cv_chunk *from = (const cv_chunk *)p.at[CV_AT_WEIGHTS] +
-                                   (((group * packed_tiles(s) + tile) * steps + step) * taps_y * 64 + role.lane);
+                                   (((part * packed_tiles(s) + tile) * steps + step) * taps_y * 64 + role.lane);
 #pragma unroll
-            for (int i = 0; i < 2 * taps_y; i++) weights[j][i / 2][t].halves[i % 2] = cv_load_constant(from + i * 32);
+            for (int i = 0; i < 2 * taps_y; i++)
+                weights[j][i / 2][t].halves[i % 2] =
+                    HAS_CONSTANT_WEIGHTS ? cv_load_constant(from + i * 32) : from[i * 32];
         }
-    finisher outputs = {p, s, role, group, first_tile};
+    finisher outputs = {p, s, role, part, first_tile};
     outputs.load_bias();
 
 #ifdef SOURCE_WINDOW
-    source_stage::load_weights(p);
+    source_stage::load_weights(p, s.channels);
 #endif
 #ifdef SINK_WINDOW
     sink_stage sink;
-    sink.load_weights(p);
+    sink.load_weights(p, s.out_channels);
 #endif
 
     char *const buffers = cv_shared() + BUFFERS_AT;
@@ -165,7 +169,7 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
     if (BUFFERS) copy.prepare(s, patch, group);
     if (patches_down > 1) cv_pin(corner.y);
     if (patches_across > 1) cv_pin(corner.x);
-    cv_follow(p);
+    CV_FOLLOW_AFTER_WEIGHTS(p);
 
     auto start_copy = [&](int ahead, int buffer) {
         const int later = patch + ahead * cv_blocks(0);

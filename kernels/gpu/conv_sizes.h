@@ -10,7 +10,8 @@ enum {
     CV_AT_BIAS,
     CV_AT_OPERANDS,
     CV_AT_FUSED_WEIGHTS = CV_AT_OPERANDS + CV_STAGE_OPERANDS,
-    CV_AT_FUSED_OPERANDS,
+    CV_AT_FUSED_BIAS,
+    CV_AT_FUSED_OPERANDS, // has room for one fewer
 };
 
 // What a window does with each channel on its own. A pointwise node is the mean of a 1 x 1 window.
@@ -24,12 +25,14 @@ typedef struct cv_steps {
     int image, row, column, channel;
 } cv_steps;
 
-// One two-dimensional window operation, followed by a formula.
+// One two-dimensional window operation, followed by a formula. A transposed convolution is spread_y x spread_x plain
+// ones of the same input, its phases, whose outputs interleave and are then cropped. A part is one phase of one group.
 typedef struct cv_stage {
     int images, height, width, out_height, out_width;
     int groups, channels, out_channels; // channels are counted within one group
     int taps_y, taps_x, stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
     int folded_pixels; // if not 0, the image is a list of this many pixels folded into rows, of which the last is short
+    int spread_y, spread_x, crop_y, crop_x, spread_height, spread_width;
     cv_steps x, y, operands[CV_STAGE_OPERANDS];
 } cv_stage;
 
@@ -37,3 +40,14 @@ typedef struct cv_stage {
 typedef struct cv_stage_pair {
     cv_stage conv, fused;
 } cv_stage_pair;
+
+enum { CV_AT_DY = CV_AT_WEIGHTS, CV_AT_PARTIALS = CV_AT_BIAS };
+
+// For a convolution's weight gradient, which is the stage's output: there an image is an output channel and a pixel is
+// a tap. The sum over the pixels of dy is cut into `splits` equal shares, and their partial sums are added in order, so
+// no result depends on timing. These lie as [split][output channel][tap][tap_channels], in floats.
+typedef struct cv_gradient_sizes {
+    cv_stage stage;
+    cv_steps dy;
+    int splits, share, tap_channels;
+} cv_gradient_sizes;

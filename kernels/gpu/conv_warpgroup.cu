@@ -30,10 +30,9 @@ struct ring_place {
     }
 };
 
-// Packed as [group][block of channels][round], each as shared memory is to hold it. The bias is ordered likewise.
-static CV_DEVICE int channel_block() { return cv_block(2) * cv_blocks(0) + cv_block(0); }
 static CV_DEVICE const char *own_weights(const cv_pointers &p) {
-    return (const char *)p.at[CV_AT_WEIGHTS] + (long long)channel_block() * rounds * weight_bytes;
+    return (const char *)p.at[CV_AT_WEIGHTS] +
+           (long long)(cv_block(2) * cv_blocks(0) + cv_block(0)) * rounds * weight_bytes;
 }
 
 static CV_DEVICE void fill_buffers(const cv_pointers &p, shared_memory &shared) {
@@ -42,7 +41,7 @@ static CV_DEVICE void fill_buffers(const cv_pointers &p, shared_memory &shared) 
     window_rows<tile_pixels / 16, 16> inputs(s);
     ring_place place;
     for (int tile = cv_block(1); tile < tiles; tile += cv_blocks(1)) {
-        inputs.move_to(tile * tile_pixels + own_pixel, cv_block(2));
+        inputs.move_to(tile * tile_pixels + own_pixel, cv_group(s, cv_block(2)));
 #pragma unroll 1
         for (int round = 0; round < rounds; round++, place.advance()) {
             cv_barrier *filled = &shared.filled[place.buffer];
@@ -101,7 +100,7 @@ static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared,
     const int team = warpgroup / TEAM_SIZE, member = warpgroup % TEAM_SIZE, lane = cv_thread() % 32;
     const int own_channel = cv_block(0) * COLUMNS + lane % 4 * 8,
               own_pixel = member * STRIPS * 64 + cv_thread() / 32 % 4 * 16 + lane / 4;
-    const int channel = (s.groups > 1 ? cv_block(2) * s.out_channels : 0) + own_channel;
+    const int channel = cv_group(s, cv_block(2)) * s.out_channels + own_channel;
     auto left_of = [&](int piece) { return s.out_channels % COLUMNS ? s.out_channels - own_channel - piece * 32 : 8; };
     ring_place place;
     for (int i = 0; i < team; i++) place.advance(rounds);
@@ -109,7 +108,9 @@ static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared,
 
     for (int tile = cv_block(1) + team * cv_blocks(1), turn = team == 0; tile < tiles;
          tile += TEAMS * cv_blocks(1), turn ^= 1) {
-        auto pixel_at = [&](int i) { return output_pixel(s, tile * tile_pixels + own_pixel + i / 2 * 64 + i % 2 * 8); };
+        auto pixel_at = [&](int i) {
+            return cv_spread(s, cv_block(2), output_pixel(s, tile * tile_pixels + own_pixel + i / 2 * 64 + i % 2 * 8));
+        };
         epilogue<8> epilogues[2 * STRIPS][pieces];
         float sums[STRIPS][COLUMNS / 2];
 #pragma unroll
@@ -141,7 +142,9 @@ static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared,
 }
 
 CV_KERNEL(128 * (1 + multipliers), 1) conv_warpgroup(const cv_pointers p, const cv_stage) {
+    constexpr cv_stage s = stage;
     shared_memory &shared = *(shared_memory *)cv_shared();
+    CV_FOLLOW_BEFORE_WEIGHTS(p);
     if (cv_thread() == 0) {
         for (int i = 0; i < BUFFERS; i++)
             cv_barrier_create(&shared.filled[i], 128 + !KEEPS_WEIGHTS),
@@ -152,11 +155,14 @@ CV_KERNEL(128 * (1 + multipliers), 1) conv_warpgroup(const cv_pointers p, const 
         if (KEEPS_WEIGHTS)
             cv_barrier_arrive_after_bulk(&shared.weights_kept, shared.weights, own_weights(p), rounds * weight_bytes);
     }
-    if (cv_thread() < COLUMNS / 8)
-        shared.bias[cv_thread()] =
-            ((const cv_vector<float, 8> *)p.at[CV_AT_BIAS])[channel_block() * (COLUMNS / 8) + cv_thread()];
+    const int channel = cv_block(0) * COLUMNS + cv_thread();
+    if (cv_thread() < COLUMNS)
+        ((float *)shared.bias)[cv_thread()] =
+            cv_load_bias<1>(p.at[CV_AT_BIAS], cv_group(s, cv_block(2)) * s.out_channels + channel,
+                            s.out_channels - channel)
+                .at[0];
     cv_sync_block();
-    cv_follow(p);
+    CV_FOLLOW_AFTER_WEIGHTS(p);
     const int warpgroup = cv_uniform(cv_thread() / 128);
     if (warpgroup == 0) {
         if constexpr (multipliers > 1) cv_shrink_registers<FILLER_REGISTERS>();

@@ -170,6 +170,17 @@ CV_DEVICE cv_chunk cv_load_matrices(const void *row) {
     return c;
 }
 
+// The same, but word i of lane l has the halves number l / 4 of the chunks that lanes
+// 8 i + 2 (l % 4) and the next named.
+CV_DEVICE cv_chunk cv_load_transposed(const void *row) {
+    cv_chunk c;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(c.words[0]), "=r"(c.words[1]), "=r"(c.words[2]), "=r"(c.words[3])
+                 : "r"((unsigned)__cvta_generic_to_shared(row))
+                 : "memory");
+    return c;
+}
+
 // The warp adds A B^T to a 16 x 8 tile, where the 16 rows of A and the 8 rows of B are 8 words long. With g = lane / 4
 // and t = lane % 4, `a` is word t of rows g and g + 8 and then word t + 4 of those rows; b0 and b1 are words t and t +
 // 4 of row g; `sums` is columns 2 t and 2 t + 1 of row g and then of row g + 8. tf32 ignores a word's low 13 bits.

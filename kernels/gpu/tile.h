@@ -6,16 +6,11 @@
 // memory. The packed weights are ordered to match, and so that a lane ends with 2 PIECE_TILES neighbouring channels.
 #pragma once
 
-#include "gpu/conv_input.h"
+#include "gpu/multiply.h"
 
 CV_DECLARE_FORMULA(epilogue, EPILOGUE_, CV_AT_OPERANDS);
 
 constexpr int threads = 32 * WARPS_P * WARPS_C * WARPS_K;
-
-// One tile's weights for one step.
-struct weight_step {
-    cv_chunk halves[2];
-};
 
 struct warp_role {
     int lane, pixels, channels, sum;
@@ -27,7 +22,7 @@ struct warp_role {
     }
 };
 
-// The number of tiles that one group's packed weights and bias hold.
+// The number of tiles that one part's packed weights hold.
 CV_DEVICE int packed_tiles(const cv_stage &s) {
     return (s.out_channels + 16 * PIECE_TILES - 1) / (16 * PIECE_TILES) * PIECE_TILES;
 }
@@ -35,38 +30,6 @@ CV_DEVICE int packed_tiles(const cv_stage &s) {
 CV_DEVICE input_chunk staged_chunk(const char *from) {
     const cv_chunk chunk = *(const cv_chunk *)from;
     return {{chunk.words[0], chunk.words[1], chunk.words[2], chunk.words[3]}};
-}
-
-CV_DEVICE unsigned tf32_high(unsigned bits) { return (bits + 0x1000U) & ~0x1fffU; }
-CV_DEVICE unsigned tf32_low(unsigned bits) { return cv_to_bits(cv_from_bits(bits) - cv_from_bits(tf32_high(bits))); }
-CV_DEVICE unsigned tf32_nearest(unsigned bits) { return cv_abs(cv_from_bits(bits)) < 0x1p127F ? bits + 0x1000U : bits; }
-
-CV_DEVICE void multiply_step(float (&sums)[4], const weight_step &weights, const input_chunk &x) {
-    // Matrix units cut their sums short instead of rounding them, so fp32 accuracy needs the long sum kept outside.
-    float part[4] = {};
-#pragma unroll
-    for (int h = 0; h < 2; h++) {
-        const cv_chunk &w = weights.halves[h];
-        const unsigned x0 = x.words[2 * h], x1 = x.words[2 * h + 1];
-        if constexpr (cv_same<OPERAND, cv_float16>) {
-            cv_multiply_halves(sums, w, x0, x1);
-        } else if constexpr (cv_same<OPERAND, cv_bfloat16>) {
-            cv_multiply_bfloats(sums, w, x0, x1);
-        } else if constexpr (!EXACT) {
-            cv_multiply_tf32(sums, w, tf32_nearest(x0), tf32_nearest(x1)); // the weights were rounded when packed
-        } else {
-            // A float is the sum of two tf32 numbers, and the product of the two small ones is below fp32's last digit.
-            cv_chunk high, low;
-#pragma unroll
-            for (int i = 0; i < 4; i++) high.words[i] = tf32_high(w.words[i]), low.words[i] = tf32_low(w.words[i]);
-            cv_multiply_tf32(part, low, tf32_high(x0), tf32_high(x1));
-            cv_multiply_tf32(part, high, tf32_low(x0), tf32_low(x1));
-            cv_multiply_tf32(part, high, tf32_high(x0), tf32_high(x1));
-        }
-    }
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        if (EXACT) sums[i] += part[i];
 }
 
 // Adds up the warps' sums, applies the bias and the epilogue, and stores. The warps that split a sum share out its
@@ -78,7 +41,7 @@ struct finisher {
     const cv_pointers &p;
     const cv_stage &s;
     const warp_role &role;
-    const int group, first_tile;
+    const int part, first_tile, group = cv_group(s, part);
     cv_vector<float, count> bias[biases];
     epilogue<count> epilogues[own][2];
 
@@ -95,14 +58,13 @@ struct finisher {
     CV_DEVICE cv_pixel pixel_of(Pixels pixel_at, int i, int half) const {
         cv_pixel pixel = pixel_at(piece_number(i) / pieces, role.lane % 4 * 2 + half);
         pixel.exists = pixel.exists && has(i);
-        return pixel;
+        return cv_spread(s, part, pixel);
     }
 
     CV_DEVICE void load_bias() {
-        const float *all_biases = (const float *)p.at[CV_AT_BIAS] + group * packed_tiles(s) * 16;
 #pragma unroll
         for (int i = 0; i < biases; i++)
-            bias[i] = *(const cv_vector<float, count> *)(all_biases + (left_of(i) > 0 ? channel_of(i) : 0));
+            bias[i] = cv_load_bias<count>(p.at[CV_AT_BIAS], group * s.out_channels + channel_of(i), left_of(i));
     }
 
     // A sum that is not split starts from the bias, which saves adding it.
@@ -157,11 +119,11 @@ struct finisher {
             for (int e = 0; e < 2 * count; e++) values[e % 2][e / 2] = WARPS_K > 1 ? bias[i % biases].at[e / 2] : -0.0F;
 #pragma unroll
             for (int k = 0; k < WARPS_K; k++) {
-                const quad part = WARPS_K > 1 ? parts[(k * all + piece_number(i)) * 32] : quad{};
+                const quad share = WARPS_K > 1 ? parts[(k * all + piece_number(i)) * 32] : quad{};
 #pragma unroll
                 for (int e = 0; e < 2 * count; e++)
                     values[e % 2][e / 2] +=
-                        WARPS_K > 1 ? part.at[e % 4] : sums[i / pieces][i % pieces * PIECE_TILES + e / 4][e % 4];
+                        WARPS_K > 1 ? share.at[e % 4] : sums[i / pieces][i % pieces * PIECE_TILES + e / 4][e % 4];
             }
 #pragma unroll
             for (int half = 0; half < 2; half++)

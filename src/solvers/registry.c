@@ -28,6 +28,8 @@
     X(conv_pipelined) \
     X(conv_warpgroup) \
     X(depthwise) \
+    X(gradient_tiles) \
+    X(gradient_depthwise) \
     /* matrix */
 
 #define VENDOR_SOLVERS(X) X(cudnn)

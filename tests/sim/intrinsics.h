@@ -140,27 +140,36 @@ inline void cv_copy_wait() {
     sim->copy_wait(groups);
 }
 
+template <bool is_transposed>
 struct sim_matrix_load {
     const cv_chunk *row;
     cv_chunk result;
 
     static void operate(void *const *lanes) {
-        for (int lane = 0; lane < SIM_WARP_SIZE; lane++)
-            if (!lanes[lane]) sim->fault(SIM_BROKEN_RULE, "lane %d is missing from a load of matrices", lane);
-        for (int lane = 0; lane < SIM_WARP_SIZE; lane++)
-            for (int i = 0; i < 4; i++)
-                ((sim_matrix_load *)lanes[lane])->result.words[i] =
-                    ((sim_matrix_load *)lanes[8 * i + lane / 4])->row->words[lane % 4];
+        for (int l = 0; l < 32; l++)
+            if (!lanes[l]) sim->fault(SIM_BROKEN_RULE, "lane %d takes no part in a load of matrices", l);
+        auto word = [&](int lane, int i) { return ((sim_matrix_load *)lanes[lane])->row->words[i]; };
+        for (int l = 0; l < 32; l++)
+            for (int i = 0; i < 4; i++) {
+                auto half = [&](int next) {
+                    return word(8 * i + 2 * (l % 4) + next, l / 8) >> l / 4 % 2 * 16 & 0xffffU;
+                };
+                ((sim_matrix_load *)lanes[l])->result.words[i] =
+                    is_transposed ? half(0) | half(1) << 16 : word(8 * i + l / 4, l % 4);
+            }
+    }
+
+    static cv_chunk run(const void *row) {
+        if (row < sim->shared || (const char *)row + 16 > sim->shared + sim->shared_bytes)
+            sim->fault(SIM_BAD_ADDRESS, "a load of matrices from outside shared memory");
+        sim_matrix_load load = {(const cv_chunk *)row, {}};
+        sim->sync_warp(operate, &load);
+        return load.result;
     }
 };
 
-inline cv_chunk cv_load_matrices(const void *row) {
-    if (row < sim->shared || (const char *)row + 16 > sim->shared + sim->shared_bytes)
-        sim->fault(SIM_BAD_ADDRESS, "a load of matrices from outside shared memory");
-    sim_matrix_load load = {(const cv_chunk *)row, {}};
-    sim->sync_warp(sim_matrix_load::operate, &load);
-    return load.result;
-}
+inline cv_chunk cv_load_matrices(const void *row) { return sim_matrix_load<false>::run(row); }
+inline cv_chunk cv_load_transposed(const void *row) { return sim_matrix_load<true>::run(row); }
 
 #define CV_MULTIPLY(name, operand)                                                                                     \
     inline void name(float *sums, const cv_chunk &a, unsigned b0, unsigned b1) {                                       \

@@ -10,6 +10,7 @@ typedef struct conv_case {
     unsigned layouts;
     convoy_dtype dtype;
     bool has_epilogue, allows_tf32;
+    enum { FORWARD, RUN_TIME_WEIGHTS, TRANSPOSED, TRANSPOSED_AT_RUN_TIME, GRADIENT } kind;
 } conv_case;
 
 #define WINDOW(ty, tx, stride, dilation, top, left, bottom, right)                                                     \
@@ -37,15 +38,52 @@ static const conv_case dense_cases[] = {
     {"tf32", 2, 64, 7, 7, 32, SQUARE(1, 1), 1, TEST_CHANNELS_LAST, .allows_tf32 = true},
 };
 
+// What training adds. These are never fused with other nodes.
+static const conv_case dense_training_cases[] = {
+    {"run-time weights", 2, 40, 7, 9, 72, SQUARE(3, 1), 1, TEST_CHANNELS_LAST, F16, .kind = RUN_TIME_WEIGHTS},
+    {"transposed", 1, 48, 6, 7, 40, WINDOW(3, 4, 2, 1, 1, 3, 0, 1), 2, TEST_CHANNELS_LAST, F16, .has_epilogue = true,
+     .kind = TRANSPOSED},
+    {"transposed 1x1", 2, 32, 5, 4, 19, SQUARE(1, 2), 1, TEST_CHANNELS_LAST, F16, .kind = TRANSPOSED_AT_RUN_TIME},
+    {"transposed, dilated", 1, 10, 8, 8, 3, WINDOW(2, 2, 1, 2, 3, 3, 3, 3), 1, TEST_AWKWARD, .allows_tf32 = true,
+     .kind = TRANSPOSED_AT_RUN_TIME},
+};
+
+static const conv_case depthwise_training_cases[] = {
+    {"transposed", 2, 22, 7, 6, 22, SQUARE(3, 2), 22, TEST_CHANNELS_LAST, F16, .has_epilogue = true,
+     .kind = TRANSPOSED_AT_RUN_TIME},
+};
+
+static const conv_case gradient_cases[] = {
+    {"3x3", 3, 72, 14, 13, 136, SQUARE(3, 1), 1, TEST_CHANNELS_LAST, F16, .has_epilogue = true, .kind = GRADIENT},
+    {"odd groups", 1, 38, 9, 8, 42, WINDOW(3, 2, 2, 2, 1, 0, 2, 1), 2, TEST_AWKWARD, .dtype = CONVOY_BFLOAT16,
+     .kind = GRADIENT},
+    {"fp32", 2, 21, 20, 20, 35, SQUARE(1, 1), 1, TEST_CHANNELS_LAST, .kind = GRADIENT},
+    {"tf32", 1, 3, 11, 10, 16, SQUARE(3, 2), 1, TEST_DENSE, .allows_tf32 = true, .kind = GRADIENT},
+    {"depthwise", 5, 75, 15, 14, 75, SQUARE(3, 2), 75, TEST_CHANNELS_LAST, F16, .has_epilogue = true, .kind = GRADIENT},
+};
+
 static const conv_case depthwise_cases[] = {
     {"3x3", 2, 48, 14, 14, 48, SQUARE(3, 1), 48, TEST_IN_CONCAT, F16, .has_epilogue = true},
     {"5x5, odd", 1, 19, 11, 9, 19, SQUARE(5, 2), 19, TEST_CHANNELS_LAST | TEST_AWKWARD, F16},
     {"fp32, dilated", 1, 20, 9, 9, 20, WINDOW(3, 3, 1, 2, 2, 1, 2, 3), 20, TEST_CHANNELS_LAST, .has_epilogue = true},
 };
 
+static int add_operator(test_graph *g, int x, const conv_case *c) {
+    if (c->kind == FORWARD) return test_conv(g, x, c->outputs, c->window, c->groups);
+    if (c->kind == GRADIENT) return test_conv_weights(g, x, c->outputs, c->window, c->groups);
+    bool is_transposed = c->kind != RUN_TIME_WEIGHTS;
+    const int64_t dims[] = {is_transposed ? c->channels : c->outputs,
+                            (is_transposed ? c->outputs : c->channels) / c->groups, c->window.taps[0],
+                            c->window.taps[1]};
+    int weights = c->kind == TRANSPOSED ? test_constant(g, c->dtype, 1, 4, dims) : test_input(g, c->dtype, 4, dims);
+    cv_op op = {.kind = CV_OP_CONV, .conv = {c->window, c->groups, is_transposed, {is_transposed}}};
+    return cv_build_node(
+        &g->builder, &op,
+        CV_VALUES(x, weights, c->kind == RUN_TIME_WEIGHTS ? test_input(g, CONVOY_FLOAT32, 1, &c->outputs) : CV_NONE));
+}
+
 static int add_conv(test_graph *g, const conv_case *c) {
-    int y = test_conv(g, test_input(g, c->dtype, CV_DIMS(c->images, c->channels, c->height, c->width)), c->outputs,
-                      c->window, c->groups);
+    int y = add_operator(g, test_input(g, c->dtype, CV_DIMS(c->images, c->channels, c->height, c->width)), c);
     assert_ok(g->builder.status);
     test_last_node(g)->op.operand_dtype = c->dtype;
     g->graph.allows_tf32 = c->allows_tf32;
@@ -76,6 +114,11 @@ static void add_table(test_suite *suite, const conv_case *cases, int count, test
         options.layouts = c->layouts;
         test_case_finish(suite, options);
     }
+}
+
+static void add_dense(test_suite *suite, test_case_options options) {
+    add_table(suite, dense_cases, CV_COUNT(dense_cases), options);
+    add_table(suite, dense_training_cases, CV_COUNT(dense_training_cases), options);
 }
 
 // A picture comes as float32 planes whatever the precision.
@@ -146,22 +189,26 @@ void test_add_tensor_cases(test_suite *suite, int most_configs) {
     const cv_target *target = test_suite_target(suite);
     test_case_options options = {.solver = "depthwise", .most_configs = most_configs};
     add_table(suite, depthwise_cases, CV_COUNT(depthwise_cases), options);
+    add_table(suite, depthwise_training_cases, CV_COUNT(depthwise_training_cases), options);
     add_bounds(suite, 0, 0.3F, CONVOY_FLOAT16, options);
     add_bounds(suite, -0.1F, 0.2F, CONVOY_FLOAT16, options);
     add_bounds(suite, -0.1F, 0.2F, CONVOY_BFLOAT16, options);
     if (!target->has_matrix_units) return;
 
+    options.solver = "gradient_";
+    add_table(suite, gradient_cases, CV_COUNT(gradient_cases), options);
+
     options.solver = "conv_pipelined";
-    add_table(suite, dense_cases, CV_COUNT(dense_cases), options);
+    add_dense(suite, options);
     add_picture(suite, 3, 2, options);
 
     options.solver = "conv_resident", options.builds = TEST_SPECIALISED;
-    add_table(suite, dense_cases, CV_COUNT(dense_cases), options);
+    add_dense(suite, options);
     add_picture(suite, 3, 2, options);
     add_picture(suite, 5, 1, options);
     add_sources(suite, options);
     add_sinks(suite, options);
 
     options.solver = "conv_warpgroup", options.may_not_apply = true; // it takes only aligned 16-bit inputs
-    if (target->has_warpgroups) add_table(suite, dense_cases, CV_COUNT(dense_cases), options);
+    if (target->has_warpgroups) add_dense(suite, options);
 }

@@ -6,8 +6,8 @@
 
 enum { STEPS = CV_TILE_NUMBERS, BUFFERS };
 
-static const float cost_weights[CV_COST_TERMS] = {1.6F, 1.2F, 0.08F, 0.3F, 0.25F, 0.15F, 0.25F, 0.35F,
-                                                  0.1F, 0.3F, 0.15F, 0.3F, 0.3F,  0.0F,  0.2F,  0.1F};
+static const float cost_weights[CV_COST_TERMS] = {1.224F, 0.3F, 0.228F, 0,      0.508F, 0.187F, 0.143F, 0,
+                                                  0,      1.0F, 0.520F, 0.088F, 0.1F,   0,      0.05F,  0.209F};
 
 typedef struct pipelined_conv {
     cv_tile_conv tile;
@@ -34,7 +34,7 @@ static cv_block_work count_work(const pipelined_conv *conv, const cv_tiling *t, 
     double rounds = (double)cv_divide_up(conv->steps, steps), fetches = own_steps * (t->rows + 2 * t->tiles);
     cv_block_work work = cv_tile_output_work(&conv->tile, t);
     work.blocks = (double)(cv_divide_up(conv->pixels, pixels) * cv_divide_up(conv->tile.tiles, tiles) *
-                           conv->tile.stage.sizes.groups);
+                           cv_stage_parts(&conv->tile.stage.sizes));
     work.rounds = rounds;
     work.shared_bytes = (int)cv_larger(cv_smaller(buffers, conv->general ? buffers : (int64_t)rounds) * buffer_bytes,
                                        cv_tiling_exchange_bytes(t));
@@ -57,7 +57,7 @@ static bool is_power_of_two(int number) { return !(number & (number - 1)); }
 static convoy_status offer(const pipelined_conv *conv, const cv_tiling *t, int steps, int buffers) {
     cv_block_work work = count_work(conv, t, steps, buffers);
     cv_config config = {.numbers = {t->rows, t->tiles, t->warps_p, t->warps_c, t->warps_k, steps, buffers}};
-    return cv_gpu_offer(conv->tile.target, &work, conv->tile.least_bytes, cost_weights, config, conv->configs);
+    return cv_tile_offer(&conv->tile, &work, cost_weights, config, conv->configs);
 }
 
 static convoy_status offer_tiling(void *user, const cv_tiling *t) {
@@ -95,15 +95,16 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     cv_tiling tiling = cv_tiling_of(config);
     cv_block_work work = count_work(&conv, &tiling, config->numbers[STEPS], config->numbers[BUFFERS]);
     cv_recipe_launch *launch;
-    CV_TRY(cv_gpu_add_launch(problem, recipe, "conv_pipelined", s, sizeof *s, sizeof(int), &launch));
+    cv_filter filter = cv_tile_filter(&conv.tile, &tiling, 1);
+    CV_TRY(cv_tile_add_launch(problem, &conv.tile, &filter, "conv_pipelined", s, sizeof *s, recipe, &launch));
     launch->geometry =
-        (cv_geometry){.grid = {(int64_t)work.blocks / s->groups, s->groups}, .shared_bytes = work.shared_bytes};
+        (cv_geometry){{(int64_t)work.blocks / cv_stage_parts(s), cv_stage_parts(s)}, work.threads, work.shared_bytes};
+    cv_tile_define(&conv.tile, &tiling, launch);
     cv_gpu_define(launch, "BLOCKS",
                   cv_smaller(cv_gpu_occupancy(problem->target, work.threads, work.registers, work.shared_bytes), 4));
     cv_gpu_define(launch, "STEPS", config->numbers[STEPS]);
     cv_gpu_define(launch, "BUFFERS", config->numbers[BUFFERS]);
-    cv_stage_bind_input(&conv.tile.stage, cv_tile_input_period(&conv.tile), launch);
-    return cv_tile_bind(&conv.tile, &tiling, false, recipe, launch);
+    return CONVOY_OK;
 }
 
 const cv_solver cv_solver_conv_pipelined = {

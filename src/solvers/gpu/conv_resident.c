@@ -7,13 +7,12 @@
 
 enum { BUFFERS = CV_TILE_NUMBERS, LOOPS, ACROSS };
 
-static const float cost_weights[CV_COST_TERMS] = {1.2F,  0.8F, 0.3F,  0.3F, 0.25F, 0.15F, 0.25F, 0.3F,
-                                                  0.15F, 0.3F, 0.15F, 0.5F, 0.3F,  0.15F, 0.2F,  0.1F};
+static const float cost_weights[CV_COST_TERMS] = {0.926F, 0.101F, 0.175F, 0,      0.245F, 0, 0.359F, 0,
+                                                  0,      0,      0.707F, 0.157F, 0.134F, 0, 0.155F, 0.036F};
 
 typedef struct resident_conv {
     cv_tile_conv tile;
-    cv_staged_node fused;
-    const cv_staged_node *source; // at most one of this and the tile's sink points to `fused`
+    cv_staged_node fused; // the tile's source or sink, if it has one
     cv_config_list *configs;
 } resident_conv;
 
@@ -25,10 +24,12 @@ static bool describe_fusion(const cv_problem *problem, resident_conv *conv) {
     if (!is_source && !cv_tile_describe(problem, 0, &conv->tile)) return false;
     const cv_stage *s = &conv->tile.stage.sizes, *fused = &conv->fused.sizes;
     if (s->groups > 1 || !cv_stage_describe(problem->graph, is_source ? first : second, &conv->fused) ||
-        !cv_stage_is_depthwise(&conv->fused) || fused->taps_y * fused->taps_x > 25 ||
-        cv_larger(fused->stride_y, fused->stride_x) > 4 || cv_larger(fused->dilation_y, fused->dilation_x) > 8)
+        !cv_stage_is_depthwise(&conv->fused) || !conv->fused.is_plain || !conv->tile.stage.is_plain ||
+        conv->fused.node->input_count - conv->fused.first_operand >= CV_STAGE_OPERANDS ||
+        fused->taps_y * fused->taps_x > 25 || cv_larger(fused->stride_y, fused->stride_x) > 4 ||
+        cv_larger(fused->dilation_y, fused->dilation_x) > 8)
         return false;
-    *(is_source ? &conv->source : &conv->tile.sink) = &conv->fused;
+    *(is_source ? &conv->tile.source : &conv->tile.sink) = &conv->fused;
     // A source would be computed anew for each tap.
     return is_source ? s->taps_y * s->taps_x * s->stride_y * s->stride_x == 1 && !s->pad_y && !s->pad_x
                      : second->op.kind != CV_OP_POINTWISE;
@@ -40,7 +41,7 @@ static void rearrange(resident_conv *conv) {
     cv_stage_absorb_strides(stage);
     if (conv->tile.sink) return;
     cv_staged_node flat = *stage, flat_source = conv->fused;
-    if (cv_stage_flatten(&flat) && (!conv->source || cv_stage_flatten(&flat_source))) {
+    if (cv_stage_flatten(&flat) && (!conv->tile.source || cv_stage_flatten(&flat_source))) {
         *stage = flat, conv->fused = flat_source;
         cv_stage_fold(stage), cv_stage_fold(&conv->fused);
     }
@@ -91,8 +92,8 @@ static int count_registers(const resident_conv *conv, const layout *l) {
     const cv_tiling *t = &l->tiling;
     int weights = l->own_steps * s->taps_y * t->tiles * 8, inputs = 4 * l->used_rows;
     if (conv->tile.multiplies > 1) weights += l->loops ? weights : 16, inputs *= 2;
-    if (conv->source)
-        inputs += 4 * source_loads(conv->source, t->rows) + 8 * t->rows + 8;
+    if (conv->tile.source)
+        inputs += 4 * source_loads(conv->tile.source, t->rows) + 8 * t->rows + 8;
     else if (!l->buffers)
         inputs = (int)cv_smaller((int64_t)inputs * l->own_steps, inputs + 48);
     else if (!conv->tile.is_chunked)
@@ -112,11 +113,11 @@ static void lay_out_grid(const resident_conv *conv, layout *l) {
     l->patches = s->images * cv_divide_up(last->out_height, height) * cv_divide_up(last->out_width, width);
     l->channel_blocks = cv_divide_up(conv->tile.tiles, (int64_t)t->tiles * t->warps_c);
     // The compiler is held to the registers that let this many blocks run at once: the launch's, and one of the next.
-    int64_t stacked = cv_divide_up(l->patches * l->channel_blocks * s->groups, target->processors);
+    int64_t stacked = cv_divide_up(l->patches * l->channel_blocks * cv_stage_parts(s), target->processors);
     l->blocks_per_processor =
         (int)cv_smaller(cv_gpu_occupancy(target, 32 * cv_tiling_warps(t), l->registers, l->shared_bytes), stacked + 1);
     int64_t room =
-        cv_larger((int64_t)l->blocks_per_processor * target->processors / (l->channel_blocks * s->groups), 1);
+        cv_larger((int64_t)l->blocks_per_processor * target->processors / (l->channel_blocks * cv_stage_parts(s)), 1);
     l->patch_blocks = l->loops ? cv_divide_up(l->patches, cv_divide_up(l->patches, room)) : l->patches;
 }
 
@@ -132,7 +133,7 @@ static bool lay_out(const resident_conv *conv, const cv_config *config, layout *
                   .steps = (int)cv_divide_up((int64_t)s->taps_x * pixel_bytes, 64),
                   .pitch = choose_pitch(pixel_bytes, s->stride_x)};
     l->own_steps = (int)cv_divide_up(l->steps, t->warps_k);
-    if (l->own_steps * (t->warps_k - 1) >= l->steps || (l->buffers ? conv->source != NULL : pixel_bytes < 16))
+    if (l->own_steps * (t->warps_k - 1) >= l->steps || (l->buffers ? conv->tile.source != NULL : pixel_bytes < 16))
         return false;
     if (l->buffers > 2 && !conv->tile.is_chunked) return false; // registers hold only one patch that is on its way
     if (conv->tile.sink && !cv_sink_lay_out(conv->tile.sink, t, l->across, &l->sink)) return false;
@@ -140,7 +141,7 @@ static bool lay_out(const resident_conv *conv, const cv_config *config, layout *
     l->patch_rows = (t->rows * t->warps_p / l->across - 1) * s->stride_y + (s->taps_y - 1) * s->dilation_y + 1;
     l->patch_columns = (int)cv_round_up((8 * l->across - 1) * s->stride_x + (s->taps_x - 1) * s->dilation_x + 1,
                                         pixel_bytes < 16 ? 2 : 1);
-    l->fused_bytes = conv->source && conv->source->window == CV_WINDOW_WEIGHTED
+    l->fused_bytes = conv->tile.source && conv->tile.source->window == CV_WINDOW_WEIGHTED
                          ? (fused->taps_y * fused->taps_x + 1) * conv->tile.pixel_channels * 4
                          : l->sink.shared_bytes;
     l->shared_bytes =
@@ -156,14 +157,14 @@ static cv_block_work count_work(const resident_conv *conv, const layout *l) {
     const cv_stage *s = &conv->tile.stage.sizes, *fused = &conv->fused.sizes;
     const cv_tiling *t = &l->tiling;
     int warps = cv_tiling_warps(t), pixel_bytes = conv->tile.pixel_channels * conv->tile.operand_bytes;
-    double fetches = l->own_steps * (conv->source ? source_loads(conv->source, t->rows) : l->used_rows);
-    double pixels = conv->source ? cv_stage_loads(fused, l->patch_rows, 8)
-                                 : fmin(l->patch_rows, s->height) * fmin(l->patch_columns, s->width);
+    double fetches = l->own_steps * (conv->tile.source ? source_loads(conv->tile.source, t->rows) : l->used_rows);
+    double pixels = conv->tile.source ? cv_stage_loads(fused, l->patch_rows, 8)
+                                      : fmin(l->patch_rows, s->height) * fmin(l->patch_columns, s->width);
     cv_block_work work = cv_tile_output_work(&conv->tile, t);
-    work.blocks = (double)(l->patch_blocks * l->channel_blocks * s->groups);
+    work.blocks = (double)(l->patch_blocks * l->channel_blocks * cv_stage_parts(s));
     work.rounds = (double)cv_divide_up(l->patches, l->patch_blocks);
     work.registers = l->registers, work.shared_bytes = l->shared_bytes;
-    work.weight_bytes = 1024.0 * warps * l->own_steps * s->taps_y * t->tiles + (conv->source ? l->fused_bytes : 0);
+    work.weight_bytes = 1024.0 * warps * l->own_steps * s->taps_y * t->tiles + (conv->tile.source ? l->fused_bytes : 0);
     work.chain = 2 * l->own_steps * s->taps_y;
     work.multiplies = work.chain * t->rows * t->tiles * conv->tile.multiplies;
     work.instructions += fetches * (l->buffers              ? 1
@@ -177,7 +178,7 @@ static cv_block_work count_work(const resident_conv *conv, const layout *l) {
         work.instructions += ceil(items / warps) * (conv->tile.is_chunked ? 8 : 30) + 16;
         work.shared_clocks += items * 8;
     }
-    if (conv->source)
+    if (conv->tile.source)
         work.instructions += 8 * fetches + l->own_steps * t->rows * 8.0 * (fused->taps_y * fused->taps_x + 4);
     if (conv->tile.sink)
         work.written_bytes *= l->sink.height * l->sink.width / (8.0 * t->rows * t->warps_p), work.exchanges += 4;
@@ -195,7 +196,7 @@ static convoy_status offer_tiling(void *user, const cv_tiling *t) {
             layout l;
             if (!lay_out(conv, &config, &l)) continue;
             cv_block_work work = count_work(conv, &l);
-            CV_TRY(cv_gpu_offer(conv->tile.target, &work, conv->tile.least_bytes, cost_weights, config, conv->configs));
+            CV_TRY(cv_tile_offer(&conv->tile, &work, cost_weights, config, conv->configs));
         }
     return CONVOY_OK;
 }
@@ -209,17 +210,20 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
     return cv_tile_enumerate(&conv.tile, rows, conv.tile.sink ? 2 : 16, offer_tiling, &conv);
 }
 
-static convoy_status bind_fusion(const resident_conv *conv, const layout *l, cv_recipe *recipe,
-                                 cv_recipe_launch *launch) {
-    if (conv->source)
-        cv_stage_define_window(conv->source, "SOURCE_WINDOW", launch);
+static convoy_status bind_fusion(const cv_problem *problem, const resident_conv *conv, const layout *l,
+                                 cv_recipe *recipe, cv_recipe_launch *launch) {
+    if (conv->tile.source)
+        cv_stage_define_window(conv->tile.source, "SOURCE_WINDOW", launch);
     else
         cv_sink_define(conv->tile.sink, &l->sink, launch);
     cv_stage_bind_formula(&conv->fused, true, 0, launch);
     if (conv->fused.window != CV_WINDOW_WEIGHTED) return CONVOY_OK;
-    int channels =
-        conv->source ? conv->tile.pixel_channels : (int)l->channel_blocks * 16 * l->tiling.tiles * l->tiling.warps_c;
-    return cv_stage_pack_depthwise(&conv->fused, channels, recipe, &launch->arguments[CV_AT_FUSED_WEIGHTS]);
+    int channels = conv->tile.source ? conv->tile.pixel_channels
+                                     : (int)l->channel_blocks * 16 * l->tiling.tiles * l->tiling.warps_c;
+    cv_filter filter = cv_filter_of_depthwise(&conv->fused, channels);
+    launch->arguments[CV_AT_FUSED_BIAS] = cv_reads(conv->fused.node->inputs[CV_CONV_BIAS]);
+    return cv_filter_pack(problem, &conv->fused, &filter, CONVOY_FLOAT32, recipe,
+                          &launch->arguments[CV_AT_FUSED_WEIGHTS]);
 }
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
@@ -228,9 +232,12 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     if (!describe(problem, &conv) || !lay_out(&conv, config, &l)) return cv_solver_misused();
     cv_stage_pair sizes = {conv.tile.stage.sizes, conv.fused.sizes};
     cv_recipe_launch *launch;
-    CV_TRY(cv_gpu_add_launch(problem, recipe, "conv_resident", &sizes, sizeof sizes, sizeof(int), &launch));
-    launch->geometry =
-        (cv_geometry){.grid = {l.patch_blocks, l.channel_blocks, sizes.conv.groups}, .shared_bytes = l.shared_bytes};
+    cv_filter filter = cv_tile_filter(&conv.tile, &l.tiling, sizes.conv.taps_y);
+    CV_TRY(cv_tile_add_launch(problem, &conv.tile, &filter, "conv_resident", &sizes, sizeof sizes, recipe, &launch));
+    launch->geometry = (cv_geometry){{l.patch_blocks, l.channel_blocks, cv_stage_parts(&sizes.conv)},
+                                     32 * cv_tiling_warps(&l.tiling),
+                                     l.shared_bytes};
+    cv_tile_define(&conv.tile, &l.tiling, launch);
     cv_gpu_define(launch, "BLOCKS", l.blocks_per_processor);
     cv_gpu_define(launch, "ACROSS", l.across);
     cv_gpu_define(launch, "BUFFERS", l.buffers);
@@ -239,9 +246,7 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     cv_gpu_define(launch, "PIXEL_CHANNELS", conv.tile.pixel_channels);
     cv_gpu_define(launch, "PATCH_COLUMNS", l.patch_columns);
     cv_gpu_define(launch, "PITCH", l.pitch);
-    cv_stage_bind_input(conv.source ? conv.source : &conv.tile.stage, cv_tile_input_period(&conv.tile), launch);
-    if (problem->node_count > 1) CV_TRY(bind_fusion(&conv, &l, recipe, launch));
-    return cv_tile_bind(&conv.tile, &l.tiling, true, recipe, launch);
+    return problem->node_count > 1 ? bind_fusion(problem, &conv, &l, recipe, launch) : CONVOY_OK;
 }
 
 const cv_solver cv_solver_conv_resident = {.name = "conv_resident",

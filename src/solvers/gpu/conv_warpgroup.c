@@ -4,8 +4,8 @@
 
 enum { COLUMNS, STRIPS, TEAM_SIZE, TEAMS, KEEPS_WEIGHTS };
 
-static const float cost_weights[CV_COST_TERMS] = {2.4F, 2,    0.02F, 0,     0.2F, 0.05F, 0.1F, 0.45F,
-                                                  0,    0.3F, 0.05F, 0.15F, 0.2F, 0.3F,  0.1F, 0.1F};
+static const float cost_weights[CV_COST_TERMS] = {0.359F, 0,      0, 1.163F, 0.082F, 0.688F, 0.265F, 0.065F,
+                                                  0,      0.207F, 0, 0,      0,      0,      0.025F, 0.117F};
 
 enum { FILLER_REGISTERS = 72, MOST_BUFFERS = 8 };
 
@@ -28,7 +28,8 @@ static layout lay_out(const cv_tile_conv *conv, const int *numbers) {
                 .rounds = cv_divide_up((int64_t)s->taps_y * s->taps_x * conv->pixel_channels, 64),
                 .channel_blocks = cv_divide_up(s->out_channels, numbers[COLUMNS])};
     l.tiles = cv_divide_up((int64_t)s->images * s->out_height * s->out_width, l.tile_pixels);
-    l.tile_blocks = cv_smaller(l.tiles, cv_larger(conv->target->processors / (l.channel_blocks * s->groups), 1));
+    l.tile_blocks =
+        cv_smaller(l.tiles, cv_larger(conv->target->processors / (l.channel_blocks * cv_stage_parts(s)), 1));
     int64_t weight_bytes = 128LL * numbers[COLUMNS],
             buffer_bytes = 128LL * l.tile_pixels + (numbers[KEEPS_WEIGHTS] ? 0 : weight_bytes);
     int64_t fixed_bytes = (numbers[KEEPS_WEIGHTS] ? l.rounds * weight_bytes : 0) + 4LL * numbers[COLUMNS] +
@@ -50,7 +51,7 @@ static cv_block_work count_work(const cv_tile_conv *conv, const int *numbers, co
     double strips = numbers[STRIPS] * numbers[TEAM_SIZE],
            streamed = 128.0 * l->tile_pixels + (numbers[KEEPS_WEIGHTS] ? 0 : weight_bytes);
     return (cv_block_work){
-        .blocks = (double)(l->channel_blocks * l->tile_blocks * conv->stage.sizes.groups),
+        .blocks = (double)(l->channel_blocks * l->tile_blocks * cv_stage_parts(&conv->stage.sizes)),
         .rounds = rounds * (double)cv_divide_up(l->tiles, l->tile_blocks),
         .threads = 128 * warpgroups,
         .registers = (int)cv_smaller(512LL / warpgroups / 8 * 8, 248),
@@ -76,7 +77,7 @@ static convoy_status offer(const cv_tile_conv *conv, cv_config config, cv_config
     layout l = lay_out(conv, numbers);
     if (!l.buffers || cv_divide_up(l.tiles, l.tile_blocks) < numbers[TEAMS]) return CONVOY_OK;
     cv_block_work work = count_work(conv, numbers, &l);
-    return cv_gpu_offer(conv->target, &work, conv->least_bytes, cost_weights, config, configs);
+    return cv_tile_offer(conv, &work, cost_weights, config, configs);
 }
 
 static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
@@ -94,28 +95,6 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
     return CONVOY_OK;
 }
 
-enum { PACKED_GROUPS, PACKED_COLUMNS, PACKED_OPERAND, PACKED_PIXEL_CHANNELS, PACKED_ROUNDS };
-
-static void fill_weights(const cv_value *const *sources, const int64_t *numbers, void *packed) {
-    const cv_value *weights = sources[0];
-    const int64_t *dims = weights->tensor.dims;
-    int64_t out_channels = dims[0] / numbers[PACKED_GROUPS], columns = numbers[PACKED_COLUMNS],
-            taps = dims[2] * dims[3];
-    for (int64_t k = 0; k < dims[0]; k++) {
-        int64_t channel = k % out_channels,
-                block = k / out_channels * cv_divide_up(out_channels, columns) + channel / columns;
-        int64_t column = channel % columns / 32 * 32 + channel / 2 % 4 * 8 + channel / 8 % 4 * 2 + channel % 2;
-        for (int64_t c = 0; c < dims[1]; c++)
-            for (int64_t tap = 0; tap < taps; tap++) {
-                int64_t place = tap * numbers[PACKED_PIXEL_CHANNELS] + c,
-                        row = (block * numbers[PACKED_ROUNDS] + place / 64) * columns + column;
-                float value = cv_load_float(weights->constant, weights->tensor.dtype, (k * dims[1] + c) * taps + tap);
-                cv_store_float(packed, (convoy_dtype)numbers[PACKED_OPERAND], row * 64 + (place % 64 ^ column % 8 * 8),
-                               value);
-            }
-    }
-}
-
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
     cv_tile_conv conv;
     if (!describe(problem, &conv)) return cv_solver_misused();
@@ -124,9 +103,13 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     int multipliers = numbers[TEAMS] * numbers[TEAM_SIZE];
     layout l = lay_out(&conv, numbers);
     cv_recipe_launch *launch;
-    CV_TRY(cv_gpu_add_launch(problem, recipe, "conv_warpgroup", s, sizeof *s, sizeof(int), &launch));
+    cv_filter filter = cv_filter_of(&conv.stage);
+    filter.order = CV_ORDER_ROUNDS, filter.width = numbers[COLUMNS],
+    filter.padded_outputs = (int)l.channel_blocks * filter.width;
+    filter.runs = 1, filter.chunks = 8 * (int)l.rounds, filter.tap_channels = conv.pixel_channels;
+    CV_TRY(cv_tile_add_launch(problem, &conv, &filter, "conv_warpgroup", s, sizeof *s, recipe, &launch));
     launch->geometry =
-        (cv_geometry){{l.channel_blocks, l.tile_blocks, s->groups}, 128 * (1 + multipliers), l.shared_bytes};
+        (cv_geometry){{l.channel_blocks, l.tile_blocks, cv_stage_parts(s)}, 128 * (1 + multipliers), l.shared_bytes};
     cv_gpu_define(launch, "COLUMNS", numbers[COLUMNS]);
     cv_gpu_define(launch, "STRIPS", numbers[STRIPS]);
     cv_gpu_define(launch, "TEAM_SIZE", numbers[TEAM_SIZE]);
@@ -135,14 +118,7 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     cv_gpu_define(launch, "BUFFERS", l.buffers);
     cv_gpu_define(launch, "FILLER_REGISTERS", FILLER_REGISTERS);
     cv_gpu_define(launch, "MULTIPLIER_REGISTERS", multiplier_registers[multipliers]);
-    cv_stage_bind_input(&conv.stage, cv_tile_input_period(&conv), launch);
-    CV_TRY(cv_tile_bind_output(&conv, l.channel_blocks * numbers[COLUMNS], recipe, launch));
-    cv_packing weights = {.fill = fill_weights,
-                          .bytes = s->groups * l.channel_blocks * l.rounds * numbers[COLUMNS] * 128,
-                          .source_count = 1,
-                          .sources = {conv.stage.node->inputs[CV_CONV_WEIGHTS]},
-                          .numbers = {s->groups, numbers[COLUMNS], conv.operand, conv.pixel_channels, l.rounds}};
-    return cv_recipe_add_packing(recipe, &weights, &launch->arguments[CV_AT_WEIGHTS]);
+    return CONVOY_OK;
 }
 
 const cv_solver cv_solver_conv_warpgroup = {

@@ -1,21 +1,17 @@
 // The solver for kernels/gpu/depthwise.cu.
 #include "base/numbers.h"
 #include "solvers/gpu/estimate.h"
-#include "solvers/gpu/stage.h"
+#include "solvers/gpu/filter.h"
 #include "solvers/work.h"
 
 enum { COUNT, ROWS, COLUMNS, THREADS };
 
-static const float cost_weights[CV_COST_TERMS] = {1.1F, 0.5F, 0,    0.2F, 0,    0.3F, 0.3F, 0.3F,
-                                                  0,    0,    0.3F, 0.2F, 0.3F, 0.2F, 0.1F, 0.2F};
+static const float cost_weights[CV_COST_TERMS] = {0.725F, 0, 0, 0, 0, 0, 0, 0.362F, 0, 0, 0.550F, 0, 0, 0, 0, 0};
 
 static bool describe(const cv_problem *problem, cv_staged_node *stage) {
     const cv_node *node = cv_problem_node(problem, 0);
-    if (node->op.kind != CV_OP_CONV || !cv_stage_describe(problem->graph, node, stage) || !cv_stage_is_depthwise(stage))
-        return false;
-    const cv_stage *s = &stage->sizes;
-    return s->taps_y * s->taps_x <= 49 && cv_larger(s->dilation_y, s->dilation_x) <= 64 &&
-           cv_larger(s->stride_y, s->stride_x) <= 16;
+    return node->op.kind == CV_OP_CONV && cv_stage_describe(problem->graph, node, stage) &&
+           cv_stage_is_depthwise(stage) && cv_stage_window_fits(&stage->sizes);
 }
 
 static cv_block_work count_work(const cv_staged_node *stage, const int *numbers) {
@@ -28,7 +24,7 @@ static cv_block_work count_work(const cv_staged_node *stage, const int *numbers)
     int64_t items = s->images * cv_divide_up(s->out_height, numbers[ROWS]) *
                     cv_divide_up(s->out_width, numbers[COLUMNS]) * cv_divide_up(s->groups, count);
     return (cv_block_work){
-        .blocks = (double)cv_divide_up(items, threads),
+        .blocks = (double)cv_divide_up(items, threads) * s->spread_y * s->spread_x,
         .rounds = 1,
         .threads = threads,
         .registers = 20 + (taps + 1) * count + loads * bytes / 4 + (int)cv_smaller(outputs, 4) * count,
@@ -43,6 +39,7 @@ static cv_block_work count_work(const cv_staged_node *stage, const int *numbers)
 static convoy_status offer(const cv_problem *problem, const cv_staged_node *stage, cv_config config,
                            cv_config_list *configs) {
     cv_block_work work = count_work(stage, config.numbers);
+    config.microseconds = cv_filter_microseconds(stage);
     return cv_gpu_offer(problem->target, &work, cv_problem_work(problem).bytes, cost_weights, config, configs);
 }
 
@@ -67,6 +64,9 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     if (!describe(problem, &stage)) return cv_solver_misused();
     const int *numbers = config->numbers;
     cv_block_work work = count_work(&stage, numbers);
+    cv_filter filter = cv_filter_of_depthwise(&stage, (int)cv_round_up(stage.sizes.groups, 8));
+    cv_argument weights;
+    CV_TRY(cv_filter_pack(problem, &stage, &filter, CONVOY_FLOAT32, recipe, &weights));
     cv_recipe_launch *launch;
     CV_TRY(cv_gpu_add_launch(problem, recipe, "depthwise", &stage.sizes, sizeof stage.sizes, sizeof(int), &launch));
     launch->geometry = (cv_geometry){.grid = {(int64_t)work.blocks}, .threads = work.threads};
@@ -78,8 +78,8 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     cv_stage_bind_input(&stage, 0, launch);
     cv_stage_bind_output(&stage, 0, launch);
     cv_stage_bind_formula(&stage, false, 0, launch);
-    return cv_stage_pack_depthwise(&stage, (int)cv_round_up(stage.sizes.groups, numbers[COUNT]), recipe,
-                                   &launch->arguments[CV_AT_WEIGHTS]);
+    cv_stage_bind_weights(&stage, weights, launch);
+    return CONVOY_OK;
 }
 
 const cv_solver cv_solver_depthwise = {

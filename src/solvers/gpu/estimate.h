@@ -20,7 +20,7 @@ typedef struct cv_block_work {
 // How many blocks fit on one multiprocessor.
 int cv_gpu_occupancy(const cv_target *target, int threads, int registers, int shared_bytes);
 
-// Appends `config` with its estimate, unless its blocks do not fit. `least_bytes` is the problem's own memory traffic,
-// and `weights` are the solver's microseconds for each term, as bench/fit_costs.py prints them.
+// Appends `config` with this launch added to its estimate, unless its blocks do not fit. `least_bytes` is the problem's
+// own memory traffic, and `weights` are the solver's microseconds for each term, as bench/fit_costs.py prints them.
 convoy_status cv_gpu_offer(const cv_target *target, const cv_block_work *work, double least_bytes,
                            const float weights[CV_COST_TERMS], cv_config config, cv_config_list *configs);

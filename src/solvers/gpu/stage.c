@@ -16,9 +16,10 @@ static bool describe_steps(const cv_value *value, const cv_window *window, cv_st
     double span = 0;
     for (int axis = 0; axis < 4; axis++) {
         double step = (double)cv_tensor_step(tensor, axis);
-        int64_t margin = window && axis >= 2 ? window->pads_before[axis - 2] + window->pads_after[axis - 2] +
-                                                   64 * window->strides[axis - 2]
-                                             : 0;
+        int64_t margin = window && axis >= 2
+                             ? window->taps[axis - 2] * window->dilations[axis - 2] + window->pads_before[axis - 2] +
+                                   window->pads_after[axis - 2] + 64 * window->strides[axis - 2]
+                             : 0;
         span += (step < 0 ? -step : step) * (double)(tensor->dims[axis] + margin);
     }
     if (span > (double)largest_span || cv_tensor_elements(tensor) > largest_span) return false;
@@ -59,29 +60,69 @@ static const cv_window *choose_window(cv_staged_node *stage) {
             window->pads_before[0] || window->pads_before[1] || window->pads_after[0] || window->pads_after[1];
         return !op->pool.round_up && (op->pool.count_padding || !is_padded) ? window : NULL;
     }
-    if (op->kind != CV_OP_CONV || op->conv.transposed) return NULL;
-    const cv_value *weights = cv_node_input(stage->graph, node, CV_CONV_WEIGHTS),
-                   *bias = cv_node_input(stage->graph, node, CV_CONV_BIAS);
+    if (op->kind != CV_OP_CONV) return NULL;
+    const cv_value *bias = cv_node_input(stage->graph, node, CV_CONV_BIAS);
     stage->window = CV_WINDOW_WEIGHTED, stage->first_operand = CV_CONV_OPERANDS;
-    return weights->constant && (!bias || bias->constant) ? &op->conv.window : NULL;
+    cv_steps steps;
+    bool has_weights = describe_steps(cv_node_input(stage->graph, node, CV_CONV_WEIGHTS), NULL, &steps);
+    return has_weights && (!bias || bias->tensor.dims[0] == 1 || bias->tensor.strides[0] == 1) ? &op->conv.window
+                                                                                               : NULL;
 }
 
-bool cv_stage_describe(const cv_graph *graph, const cv_node *node, cv_staged_node *stage) {
-    *stage = (cv_staged_node){.graph = graph, .node = node};
-    const cv_window *window = choose_window(stage);
-    if (!window) return false;
+// `y` is the tensor that has a pixel for each place of the window.
+static bool describe_sizes(cv_staged_node *stage, const cv_window *window, const cv_value *y) {
+    const cv_graph *graph = stage->graph;
+    const cv_node *node = stage->node;
+    const cv_value *x = cv_node_input(graph, node, 0);
     cv_stage *s = &stage->sizes;
-    const cv_value *x = cv_node_input(graph, node, 0), *y = cv_node_output(graph, node, 0);
-    if (!describe_steps(y, NULL, &s->y) || !describe_window(window, s) || !describe_steps(x, window, &s->x))
+    if (!describe_steps(cv_node_output(graph, node, 0), NULL, &s->y) || !describe_window(window, s) ||
+        !describe_steps(x, window, &s->x))
         return false;
     for (int i = stage->first_operand; i < node->input_count; i++)
         if (!describe_steps(cv_node_input(graph, node, i), NULL, &s->operands[i - stage->first_operand])) return false;
     const int64_t *out = y->tensor.dims, *in = node->op.kind == CV_OP_POINTWISE ? out : x->tensor.dims;
     s->images = (int)out[0], s->out_height = (int)out[2], s->out_width = (int)out[3];
     s->height = (int)in[2], s->width = (int)in[3];
-    s->groups = (int)(node->op.kind == CV_OP_CONV ? node->op.conv.groups : out[1]);
+    s->groups = (int)(stage->window == CV_WINDOW_WEIGHTED ? node->op.conv.groups : out[1]);
     s->channels = (int)in[1] / s->groups, s->out_channels = (int)out[1] / s->groups;
+    s->spread_y = s->spread_x = 1;
     return true;
+}
+
+// Restates the rows of a transposed convolution as phases of a plain one. Each takes every stride-th tap, backwards.
+static bool spread_rows(cv_stage *s) {
+    if (s->taps_y == 1) s->dilation_y = 1;
+    if (s->stride_y > 16 || (s->stride_y > 1 && s->dilation_y > 1)) return false;
+    s->spread_y = s->stride_y, s->stride_y = 1;
+    s->spread_height = s->out_height, s->crop_y = s->pad_y % s->spread_y;
+    s->taps_y = (int)cv_divide_up(s->taps_y, s->spread_y);
+    s->pad_y = (s->taps_y - 1) * s->dilation_y - s->pad_y / s->spread_y;
+    s->out_height = (int)cv_divide_up(s->spread_height + s->crop_y, s->spread_y);
+    return true;
+}
+
+static bool has_constant_weights(const cv_staged_node *stage) {
+    const cv_value *bias = cv_node_input(stage->graph, stage->node, CV_CONV_BIAS);
+    return cv_node_input(stage->graph, stage->node, CV_CONV_WEIGHTS)->constant && (!bias || bias->constant);
+}
+
+bool cv_stage_describe(const cv_graph *graph, const cv_node *node, cv_staged_node *stage) {
+    *stage = (cv_staged_node){.graph = graph, .node = node, .is_plain = true};
+    const cv_window *window = choose_window(stage);
+    if (!window || !describe_sizes(stage, window, cv_node_output(graph, node, 0))) return false;
+    if (node->op.kind != CV_OP_CONV) return true;
+    for (int axis = 0; axis < 2 && node->op.conv.transposed; axis++) {
+        if (!spread_rows(&stage->sizes)) return false;
+        cv_stage_swap_axes(stage);
+    }
+    stage->is_plain = has_constant_weights(stage) && !node->op.conv.transposed;
+    return true;
+}
+
+bool cv_stage_describe_gradient(const cv_graph *graph, const cv_node *node, cv_staged_node *stage, cv_steps *dy) {
+    *stage = (cv_staged_node){.graph = graph, .node = node, .window = CV_WINDOW_WEIGHTED, .first_operand = 2};
+    return node->op.kind == CV_OP_CONV_WEIGHTS && describe_steps(cv_node_input(graph, node, 1), NULL, dy) &&
+           describe_sizes(stage, &node->op.conv.window, cv_node_input(graph, node, 1));
 }
 
 static int loads_along(int outputs, int taps, int stride, int dilation) {
@@ -107,6 +148,7 @@ void cv_stage_swap_axes(cv_staged_node *stage) {
     swap(&s->height, &s->width), swap(&s->out_height, &s->out_width), swap(&s->taps_y, &s->taps_x);
     swap(&s->stride_y, &s->stride_x), swap(&s->dilation_y, &s->dilation_x), swap(&s->pad_y, &s->pad_x);
     for (int i = 0; i < STEP_SETS; i++) swap(&step_set(s, i)->row, &step_set(s, i)->column);
+    swap(&s->spread_y, &s->spread_x), swap(&s->crop_y, &s->crop_x), swap(&s->spread_height, &s->spread_width);
     stage->swapped = !stage->swapped;
 }
 
@@ -123,8 +165,8 @@ void cv_stage_absorb_strides(cv_staged_node *stage) {
 
 bool cv_stage_flatten(cv_staged_node *stage) {
     cv_stage s = stage->sizes;
-    if (s.taps_y * s.taps_x * s.stride_y * s.stride_x != 1 || s.pad_y || s.pad_x || s.height != s.out_height ||
-        s.width != s.out_width)
+    if (s.taps_y * s.taps_x != 1 || s.stride_y * s.stride_x != 1 || s.spread_y * s.spread_x != 1 || s.pad_y ||
+        s.pad_x || s.height != s.out_height || s.width != s.out_width)
         return false;
     for (int i = 0; i < STEP_SETS; i++) {
         cv_steps *steps = step_set(&s, i);
@@ -165,19 +207,19 @@ static void print_access(const cv_graph *graph, const cv_value *value, int perio
                    value->tensor.dims[1] % aligned != 0);
 }
 
-static void bind_tensor(const cv_graph *graph, const char *name, int value, int period, cv_recipe_launch *launch) {
+void cv_stage_define_access(const cv_graph *graph, const char *name, int value, int period, cv_recipe_launch *launch) {
     cv_text_append(&launch->defines, "#define %s ", name);
     print_access(graph, &graph->values.items[value], period, &launch->defines);
     cv_text_append(&launch->defines, "\n");
 }
 
 void cv_stage_bind_input(const cv_staged_node *stage, int period, cv_recipe_launch *launch) {
-    bind_tensor(stage->graph, "X_ACCESS", stage->node->inputs[0], period, launch);
+    cv_stage_define_access(stage->graph, "X_ACCESS", stage->node->inputs[0], period, launch);
     launch->arguments[CV_AT_X] = cv_reads(stage->node->inputs[0]);
 }
 
 void cv_stage_bind_output(const cv_staged_node *stage, int period, cv_recipe_launch *launch) {
-    bind_tensor(stage->graph, "Y_ACCESS", stage->node->outputs[0], period, launch);
+    cv_stage_define_access(stage->graph, "Y_ACCESS", stage->node->outputs[0], period, launch);
     launch->arguments[CV_AT_Y] = cv_writes(cv_reads(stage->node->outputs[0]));
 }
 
@@ -226,24 +268,8 @@ void cv_stage_define_window(const cv_staged_node *stage, const char *name, cv_re
                    s->taps_y, s->taps_x, s->stride_y, s->stride_x, s->dilation_y, s->dilation_x);
 }
 
-static void fill_depthwise(const cv_value *const *sources, const int64_t *numbers, void *packed) {
-    const cv_value *weights = sources[0], *bias = sources[1];
-    int64_t row = numbers[0], taps = weights->tensor.dims[2] * weights->tensor.dims[3];
-    for (int64_t channel = 0; channel < weights->tensor.dims[0]; channel++) {
-        float *to = (float *)packed + channel;
-        for (int64_t tap = 0; tap < taps; tap++)
-            to[tap * row] = cv_load_float(weights->constant, weights->tensor.dtype, channel * taps + tap);
-        if (bias) to[taps * row] = cv_load_float(bias->constant, bias->tensor.dtype, channel);
-    }
-}
-
-convoy_status cv_stage_pack_depthwise(const cv_staged_node *stage, int row_channels, cv_recipe *recipe,
-                                      cv_argument *argument) {
-    const int *inputs = stage->node->inputs;
-    cv_packing packing = {.fill = fill_depthwise,
-                          .bytes = ((int64_t)stage->sizes.taps_y * stage->sizes.taps_x + 1) * row_channels * 4,
-                          .source_count = 2,
-                          .sources = {inputs[CV_CONV_WEIGHTS], inputs[CV_CONV_BIAS]},
-                          .numbers = {row_channels}};
-    return cv_recipe_add_packing(recipe, &packing, argument);
+void cv_stage_bind_weights(const cv_staged_node *stage, cv_argument weights, cv_recipe_launch *launch) {
+    cv_gpu_define(launch, "HAS_CONSTANT_WEIGHTS", has_constant_weights(stage));
+    launch->arguments[CV_AT_WEIGHTS] = weights;
+    launch->arguments[CV_AT_BIAS] = cv_reads(stage->node->inputs[CV_CONV_BIAS]);
 }

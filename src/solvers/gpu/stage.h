@@ -10,11 +10,23 @@ typedef struct cv_staged_node {
     cv_stage sizes;
     int window;        // CV_WINDOW_WEIGHTED for every convolution
     int first_operand; // the node's input that is operand 1 of its formula
+    bool is_plain;     // it is not transposed, and its weights and bias, if any, are constants
     bool swapped;      // rows and columns have changed places
 } cv_staged_node;
 
-// Takes convolutions with constant weights, pools and pointwise nodes of rank 4, all of floats and with 32-bit offsets.
+// Takes convolutions, pools and pointwise nodes of rank 4, all of floats and with 32-bit offsets.
 bool cv_stage_describe(const cv_graph *graph, const cv_node *node, cv_staged_node *stage);
+
+// The same for a weight gradient, as cv_gradient_sizes has it.
+bool cv_stage_describe_gradient(const cv_graph *graph, const cv_node *node, cv_staged_node *stage, cv_steps *dy);
+
+static inline int cv_stage_parts(const cv_stage *s) { return s->groups * s->spread_y * s->spread_x; }
+
+// Whether a thread can hold the window's inputs and weights.
+static inline bool cv_stage_window_fits(const cv_stage *s) {
+    return s->taps_y * s->taps_x <= 49 && s->dilation_y <= 64 && s->dilation_x <= 64 && s->stride_y <= 16 &&
+           s->stride_x <= 16;
+}
 
 static inline bool cv_stage_is_depthwise(const cv_staged_node *stage) {
     return stage->sizes.channels == 1 && stage->sizes.out_channels == 1;
@@ -43,6 +55,6 @@ void cv_stage_bind_output(const cv_staged_node *stage, int period, cv_recipe_lau
 void cv_stage_bind_formula(const cv_staged_node *stage, bool is_fused, int period, cv_recipe_launch *launch);
 void cv_stage_define_window(const cv_staged_node *stage, const char *name, cv_recipe_launch *launch);
 
-// Packs a depthwise convolution as rows of `row_channels` floats: one for each tap, then the bias.
-convoy_status cv_stage_pack_depthwise(const cv_staged_node *stage, int row_channels, cv_recipe *recipe,
-                                      cv_argument *argument);
+void cv_stage_define_access(const cv_graph *graph, const char *name, int value, int period, cv_recipe_launch *launch);
+// HAS_CONSTANT_WEIGHTS, and the bias.
+void cv_stage_bind_weights(const cv_staged_node *stage, cv_argument weights, cv_recipe_launch *launch);

@@ -3,6 +3,11 @@
 #include "base/numbers.h"
 #include "solvers/work.h"
 
+// The channels at whose multiples runs of the input start.
+static int input_period(const cv_tile_conv *conv) {
+    return conv->stage.sizes.groups > 1 ? conv->stage.sizes.channels : 0;
+}
+
 bool cv_tile_describe(const cv_problem *problem, int node_number, cv_tile_conv *conv) {
     const cv_node *node = cv_problem_node(problem, node_number);
     *conv = (cv_tile_conv){.target = problem->target, .operand = node->op.operand_dtype};
@@ -17,10 +22,11 @@ bool cv_tile_describe(const cv_problem *problem, int node_number, cv_tile_conv *
     conv->least_bytes = cv_problem_work(problem).bytes;
     conv->tiles = (int)cv_divide_up(s->out_channels, 16);
     conv->is_chunked = x->tensor.dtype == conv->operand &&
-                       cv_stage_alignment(problem->graph, x, cv_tile_input_period(conv)) * conv->operand_bytes == 16;
+                       cv_stage_alignment(problem->graph, x, input_period(conv)) * conv->operand_bytes == 16;
     // Offsets into the packed weights are 32 bits too, and groups are counted by a grid axis.
-    double packed = (double)s->groups * (conv->tiles + 4) * 16 * s->taps_y * s->taps_x * (conv->pixel_channels + 32);
-    return packed < 0x1p32 && s->groups <= 65535 && conv->tiles <= 65535 && (s->groups == 1 || s->channels > 1);
+    double packed =
+        (double)cv_stage_parts(s) * (conv->tiles + 16) * 16 * s->taps_y * s->taps_x * (conv->pixel_channels + 64);
+    return packed < 0x1p31 && cv_stage_parts(s) <= 65535 && conv->tiles <= 65535 && (s->groups == 1 || s->channels > 1);
 }
 
 bool cv_tile_view_as_matrix(cv_tile_conv *conv) {
@@ -89,76 +95,34 @@ cv_block_work cv_tile_output_work(const cv_tile_conv *conv, const cv_tiling *til
                            .exchanges = tiling->warps_k > 1 ? 4 + own_tiles(tiling) * tiling->warps_k : 0};
 }
 
-enum { GROUPS, PIECE_TILES, OPERAND, ROUNDS_TO_TF32, PIXEL_CHANNELS, RUNS, STEPS, SWAPPED };
-
-static int64_t packed_tiles(int64_t out_channels, int64_t piece) { return cv_round_up(out_channels, 16 * piece) / 16; }
-
-static float round_to_tf32(float value) {
-    union {
-        float value;
-        uint32_t bits;
-    } number = {value};
-    if (value < 0x1p127F && value > -0x1p127F) number.bits += 0x1000U;
-    return number.value;
-}
-
-// Packs one output channel's weights. `to` is at the first word that the channel has in its tile.
-static void fill_channel(const cv_value *weights, int64_t first, const int64_t *numbers, uint32_t *to) {
-    const int64_t *dims = weights->tensor.dims;
-    convoy_dtype operand = (convoy_dtype)numbers[OPERAND];
-    int64_t taps = dims[2] * dims[3], run_taps = taps / numbers[RUNS], narrow = operand != CONVOY_FLOAT32;
-    for (int64_t tap = 0; tap < taps; tap++) {
-        int64_t source_tap = numbers[SWAPPED] ? tap % dims[2] * dims[3] + tap / dims[2] : tap;
-        int64_t run = tap / run_taps, start = tap % run_taps * numbers[PIXEL_CHANNELS];
-        for (int64_t channel = 0; channel < dims[1]; channel++) {
-            float value = cv_load_float(weights->constant, weights->tensor.dtype, first + channel * taps + source_tap);
-            int64_t word = (start + channel) >> narrow, step = word / 16, chunk = word / 4 % 4, half = word / 2 % 2;
-            uint32_t *place = to + (step * numbers[RUNS] + run) * 256 + half * 128 + chunk * 4 + word % 2 * 2;
-            cv_store_float(place, operand, (start + channel) & narrow,
-                           numbers[ROUNDS_TO_TF32] ? round_to_tf32(value) : value);
-        }
-    }
-}
-
-static void fill_weights(const cv_value *const *sources, const int64_t *numbers, void *packed) {
-    const int64_t *dims = sources[0]->tensor.dims;
-    int64_t out_channels = dims[0] / numbers[GROUPS], piece = numbers[PIECE_TILES];
-    for (int64_t k = 0; k < dims[0]; k++) {
-        int64_t channel = k % out_channels, lanes = channel % (16 * piece) / (2 * piece);
-        int64_t tile =
-            k / out_channels * packed_tiles(out_channels, piece) + channel / (16 * piece) * piece + channel / 2 % piece;
-        fill_channel(sources[0], k * dims[1] * dims[2] * dims[3], numbers,
-                     (uint32_t *)packed + tile * numbers[STEPS] * numbers[RUNS] * 256 + lanes * 16 + channel % 2);
-    }
-}
-
-static void fill_bias(const cv_value *const *sources, const int64_t *numbers, void *packed) {
-    const cv_value *bias = sources[0];
-    int64_t out_channels = numbers[0], row = numbers[1];
-    for (int64_t k = 0; bias && k < bias->tensor.dims[0]; k++)
-        ((float *)packed)[k / out_channels * row + k % out_channels] =
-            cv_load_float(bias->constant, bias->tensor.dtype, k);
-}
-
-convoy_status cv_tile_bind_output(const cv_tile_conv *conv, int64_t bias_channels, cv_recipe *recipe,
-                                  cv_recipe_launch *launch) {
+convoy_status cv_tile_add_launch(const cv_problem *problem, const cv_tile_conv *conv, const cv_filter *filter,
+                                 const char *name, const void *sizes, size_t sizes_bytes, cv_recipe *recipe,
+                                 cv_recipe_launch **launch) {
     const cv_stage *s = &conv->stage.sizes;
     int period = s->groups > 1 ? s->out_channels : 0;
-    cv_gpu_define_type(launch, "OPERAND", conv->operand);
-    cv_stage_bind_output(conv->sink ? conv->sink : &conv->stage, period, launch);
-    cv_stage_bind_formula(&conv->stage, false, period, launch);
-    cv_packing bias = {.fill = fill_bias,
-                       .bytes = s->groups * bias_channels * 4,
-                       .source_count = 1,
-                       .sources = {conv->stage.node->inputs[CV_CONV_BIAS]},
-                       .numbers = {s->out_channels, bias_channels}};
-    return cv_recipe_add_packing(recipe, &bias, &launch->arguments[CV_AT_BIAS]);
+    cv_argument weights;
+    CV_TRY(cv_filter_pack(problem, &conv->stage, filter, conv->operand, recipe, &weights));
+    CV_TRY(cv_gpu_add_launch(problem, recipe, name, sizes, sizes_bytes, sizeof(int), launch));
+    cv_gpu_define_type(*launch, "OPERAND", conv->operand);
+    cv_stage_bind_weights(&conv->stage, weights, *launch);
+    cv_stage_bind_input(conv->source ? conv->source : &conv->stage, input_period(conv), *launch);
+    cv_stage_bind_output(conv->sink ? conv->sink : &conv->stage, period, *launch);
+    cv_stage_bind_formula(&conv->stage, false, period, *launch);
+    return CONVOY_OK;
 }
 
-convoy_status cv_tile_bind(const cv_tile_conv *conv, const cv_tiling *tiling, bool by_rows, cv_recipe *recipe,
-                           cv_recipe_launch *launch) {
-    const cv_stage *s = &conv->stage.sizes;
-    launch->geometry.threads = 32 * cv_tiling_warps(tiling);
+cv_filter cv_tile_filter(const cv_tile_conv *conv, const cv_tiling *tiling, int runs) {
+    cv_filter filter = cv_filter_of(&conv->stage);
+    filter.order = CV_ORDER_TILES, filter.width = piece_tiles(tiling), filter.runs = runs,
+    filter.tap_channels = conv->pixel_channels;
+    filter.padded_outputs = (int)cv_round_up(filter.outputs, 16LL * filter.width);
+    filter.chunks =
+        4 * (int)cv_divide_up(
+                (int64_t)filter.taps_y * filter.taps_x / runs * conv->pixel_channels * conv->operand_bytes, 64);
+    return filter;
+}
+
+void cv_tile_define(const cv_tile_conv *conv, const cv_tiling *tiling, cv_recipe_launch *launch) {
     cv_gpu_define(launch, "ROWS", tiling->rows);
     cv_gpu_define(launch, "TILES", tiling->tiles);
     cv_gpu_define(launch, "WARPS_P", tiling->warps_p);
@@ -166,20 +130,10 @@ convoy_status cv_tile_bind(const cv_tile_conv *conv, const cv_tiling *tiling, bo
     cv_gpu_define(launch, "WARPS_K", tiling->warps_k);
     cv_gpu_define(launch, "PIECE_TILES", piece_tiles(tiling));
     cv_gpu_define(launch, "EXACT", conv->multiplies > 1);
-    int64_t tiles = packed_tiles(s->out_channels, piece_tiles(tiling)), runs = by_rows ? s->taps_y : 1;
-    int64_t steps = cv_divide_up(s->taps_y / runs * s->taps_x * conv->pixel_channels * conv->operand_bytes, 64);
-    cv_packing weights = {.fill = fill_weights,
-                          .bytes = s->groups * tiles * steps * runs * 1024,
-                          .source_count = 1,
-                          .sources = {conv->stage.node->inputs[CV_CONV_WEIGHTS]},
-                          .numbers = {[GROUPS] = s->groups,
-                                      [PIECE_TILES] = piece_tiles(tiling),
-                                      [OPERAND] = conv->operand,
-                                      [ROUNDS_TO_TF32] = conv->operand == CONVOY_FLOAT32 && conv->multiplies == 1,
-                                      [PIXEL_CHANNELS] = conv->pixel_channels,
-                                      [RUNS] = runs,
-                                      [STEPS] = steps,
-                                      [SWAPPED] = conv->stage.swapped}};
-    CV_TRY(cv_recipe_add_packing(recipe, &weights, &launch->arguments[CV_AT_WEIGHTS]));
-    return cv_tile_bind_output(conv, 16 * tiles, recipe, launch);
+}
+
+convoy_status cv_tile_offer(const cv_tile_conv *conv, const cv_block_work *work, const float *cost_weights,
+                            cv_config config, cv_config_list *configs) {
+    config.microseconds = cv_filter_microseconds(&conv->stage);
+    return cv_gpu_offer(conv->target, work, conv->least_bytes, cost_weights, config, configs);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "solvers/gpu/estimate.h"
-#include "solvers/gpu/stage.h"
+#include "solvers/gpu/filter.h"
 
 // The first numbers of these solvers' configurations.
 enum { CV_TILE_ROWS, CV_TILE_TILES, CV_TILE_WARPS_P, CV_TILE_WARPS_C, CV_TILE_WARPS_K, CV_TILE_NUMBERS };
@@ -25,7 +25,7 @@ static inline int cv_tiling_exchange_bytes(const cv_tiling *t) {
 
 typedef struct cv_tile_conv {
     cv_staged_node stage;
-    const cv_staged_node *sink; // null, or the stage that takes the convolution's output and writes the launch's
+    const cv_staged_node *source, *sink; // null, or stages that compute the input or take the output in the same launch
     const cv_target *target;
     convoy_dtype operand;
     int operand_bytes;
@@ -54,15 +54,15 @@ int cv_tile_epilogue_registers(const cv_tile_conv *conv, const cv_tiling *tiling
 // What it costs a block to turn its sums into outputs once.
 cv_block_work cv_tile_output_work(const cv_tile_conv *conv, const cv_tiling *tiling);
 
-// Sets the operand type, the output, the epilogue, and the bias, of which each group has room for `bias_channels`.
-convoy_status cv_tile_bind_output(const cv_tile_conv *conv, int64_t bias_channels, cv_recipe *recipe,
-                                  cv_recipe_launch *launch);
+// As cv_gpu_offer, with the time to pack weights that are not constant.
+convoy_status cv_tile_offer(const cv_tile_conv *conv, const cv_block_work *work, const float *cost_weights,
+                            cv_config config, cv_config_list *configs);
 
-// Sets everything but the input. With `by_rows`, each filter row is packed as its own run of steps.
-convoy_status cv_tile_bind(const cv_tile_conv *conv, const cv_tiling *tiling, bool by_rows, cv_recipe *recipe,
-                           cv_recipe_launch *launch);
+// Appends the launch, with its input, output, weights, bias and epilogue bound.
+convoy_status cv_tile_add_launch(const cv_problem *problem, const cv_tile_conv *conv, const cv_filter *filter,
+                                 const char *name, const void *sizes, size_t sizes_bytes, cv_recipe *recipe,
+                                 cv_recipe_launch **launch);
 
-// The channels at whose multiples runs of the input start.
-static inline int cv_tile_input_period(const cv_tile_conv *conv) {
-    return conv->stage.sizes.groups > 1 ? conv->stage.sizes.channels : 0;
-}
+// The packed weights that a tiling multiplies, and its definitions.
+cv_filter cv_tile_filter(const cv_tile_conv *conv, const cv_tiling *tiling, int runs);
+void cv_tile_define(const cv_tile_conv *conv, const cv_tiling *tiling, cv_recipe_launch *launch);

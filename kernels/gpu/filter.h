@@ -1,0 +1,73 @@
+// Where each weight lies in a packed filter. The host packs constants by this, and the GPU all others (C and CUDA C).
+#pragma once
+
+#ifdef __cplusplus
+#define CV_FILTER_FUNCTION CV_DEVICE
+#else
+#define CV_FILTER_FUNCTION static inline
+#endif
+
+enum {
+    CV_ORDER_PLAIN, // [part][output][chunk]
+    CV_ORDER_TILES, // [part][16 outputs][step of 4 chunks][run][half][lane], as tile.h multiplies
+    CV_ORDER_ROUNDS // [part][block of outputs][round of 8 chunks][output], swizzled, as conv_warpgroup.cu multiplies
+};
+
+enum { CV_NO_WEIGHT = -0x7fffffff };
+
+// A part is one phase of one group; see cv_stage. For each of its outputs it has `runs` runs, which share out the taps.
+// A run lists its taps' channels, `tap_channels` to each, in `chunks` chunks of 16 bytes. Zeros fill whatever is left.
+typedef struct cv_filter {
+    int groups, spread_y, spread_x, outputs, channels, taps_y, taps_x;
+    int group_step, output_step, channel_step, row_step, column_step; // in the source
+    int is_transposed, source_taps_y, source_taps_x;
+    int order, padded_outputs, runs, chunks, tap_channels;
+    int width; // the tiles of a piece, or the outputs of a block
+} cv_filter;
+
+typedef struct cv_filter_chunk {
+    int part, output, run, number;
+} cv_filter_chunk;
+
+// Gives the source offsets of a chunk's `count` elements.
+CV_FILTER_FUNCTION void cv_filter_sources(const cv_filter *f, cv_filter_chunk chunk, int count, int *offsets) {
+    const int phases = f->spread_y * f->spread_x, phase = chunk.part % phases,
+              run_taps = f->taps_y * f->taps_x / f->runs;
+    const int first = chunk.part / phases * f->group_step + chunk.output * f->output_step;
+    for (int i = 0; i < count; i += 4) { // four elements never straddle two taps
+        const int own_tap = (chunk.number * count + i) / f->tap_channels,
+                  channel = chunk.number * count + i - own_tap * f->tap_channels;
+        int y = (chunk.run * run_taps + own_tap) / f->taps_x, x = chunk.run * run_taps + own_tap - y * f->taps_x;
+        if (f->is_transposed)
+            y = (f->taps_y - 1 - y) * f->spread_y + phase / f->spread_x,
+            x = (f->taps_x - 1 - x) * f->spread_x + phase % f->spread_x;
+        const int exists =
+            chunk.output < f->outputs && own_tap < run_taps && y < f->source_taps_y && x < f->source_taps_x;
+        for (int e = 0; e < 4; e++)
+            offsets[i + e] = exists && channel + e < f->channels
+                                 ? first + y * f->row_step + x * f->column_step + (channel + e) * f->channel_step
+                                 : CV_NO_WEIGHT;
+    }
+}
+
+// Gives the places, counted in words, of a chunk's four words.
+CV_FILTER_FUNCTION void cv_filter_places(const cv_filter *f, cv_filter_chunk chunk, int *places) {
+    const int output = chunk.part * f->padded_outputs + chunk.output;
+    int first = (output * f->chunks + chunk.number) * 4;
+    if (f->order == CV_ORDER_TILES) {
+        const int tile = output / (16 * f->width) * f->width + output / 2 % f->width,
+                  lanes = output / (2 * f->width) % 8;
+        first = ((tile * (f->chunks / 4) + chunk.number / 4) * f->runs + chunk.run) * 256 + lanes * 16 +
+                chunk.number % 4 * 4 + output % 2;
+    } else if (f->order == CV_ORDER_ROUNDS) {
+        const int row = output % f->width / 32 * 32 + output / 2 % 4 * 8 + output / 8 % 4 * 2 + output % 2;
+        first = ((output / f->width * (f->chunks / 8) + chunk.number / 8) * f->width + row) * 32 +
+                (chunk.number % 8 ^ row % 8) * 4;
+    }
+    for (int i = 0; i < 4; i++) places[i] = first + (f->order == CV_ORDER_TILES ? i / 2 * 128 + i % 2 * 2 : i);
+}
+
+// The bits of a float, changed so that the matrix units, which ignore the last 13, get the nearest tf32 number.
+CV_FILTER_FUNCTION unsigned cv_nearest_tf32(unsigned bits) {
+    return (bits & 0x7fffffffU) < 0x7f000000U ? bits + 0x1000U : bits;
+}
