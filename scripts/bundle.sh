@@ -2,16 +2,16 @@
 # Usage: bundle.sh BUILD_FOLDER. Gathers the command, the libraries and the test programs in BUILD_FOLDER/bundle, with
 # the shared libraries that they need. A machine whose C library is no older runs them from there, as they are.
 set -euo pipefail
-shopt -s nullglob
 bundle=$1/bundle
 rm -rf "$bundle"
 mkdir "$bundle"
 
 programs=("$1/convoy")
-for program in "$1"/tests/test_*; do
-    [[ -f $program && -x $program ]] || continue
-    programs+=("$program")
-    name=${program##*/}
+# Only the unit tests: the simulator's own plant faults, which must never reach a real GPU.
+for source in tests/unit/*.c; do
+    name=$(basename "$source" .c)
+    [[ $name != test_operator_manual ]] || continue # it reads the manual from where it was built
+    programs+=("$1/tests/$name")
     printf 'add_test(%s ./%s)\nset_tests_properties(%s PROPERTIES SKIP_RETURN_CODE 77)\n' "$name" "$name" "$name"
 done > "$bundle/CTestTestfile.cmake"
 
