@@ -58,7 +58,7 @@ void print_tensor(const convoy_tensor_info *tensor) {
 }
 
 void print_plan_summary(const convoy_plan_info *plan) {
-    printf("%d launch%s on %d stream%s; %.1f MB of weights, and %.1f MB for each context\n", plan->launches,
+    printf("%d launch%s on %d stream%s; %.2f MB of weights, and %.2f MB for each context\n", plan->launches,
            plan->launches == 1 ? "" : "es", plan->streams, plan->streams == 1 ? "" : "s",
            (double)plan->weight_bytes / 1e6, (double)plan->arena_bytes / 1e6);
 }

@@ -26,11 +26,21 @@ bool session_load_inputs(session *self, bool invent_missing) {
     return true;
 }
 
+// Models often allow only some of the sizes that they leave open, such as multiples of 32.
+static bool fail_for_shape(const session *self) {
+    for (int i = 0; i < self->signature.input_count; i++) {
+        if (!shape_is_open(&self->signature.inputs[i].shape)) continue;
+        return FAIL("with \"%s\" as %s (--shape picks other sizes): %s", self->signature.inputs[i].name,
+                    shape_format(&self->shapes[i]).text, convoy_last_error());
+    }
+    return FAIL("%s", convoy_last_error());
+}
+
 bool session_plan(session *self) {
     // A folder that cannot be made is better found out before tuning than after.
     if (self->given.output_folder) TRY(folder_create(self->given.output_folder));
     double start = clock_seconds();
-    TRY(succeeds(convoy_plan_create(self->model, self->shapes, &self->plan)));
+    if (convoy_plan_create(self->model, self->shapes, &self->plan) != CONVOY_OK) return fail_for_shape(self);
     self->build_seconds += clock_seconds() - start;
     self->signature = convoy_plan_signature(self->plan);
     clear_progress();

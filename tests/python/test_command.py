@@ -157,6 +157,7 @@ def test_open_sizes_come_from_a_file_or_from_shape(convoy, image, tmp_path):
     assert (unplanned["inputs"][0]["shape"], unplanned["plan"]) == ([None, 3, None, None], None)
     assert "is ?x3x?x?; give its sizes with --shape" in convoy.failure("bench", model)
     assert "image" in convoy.failure("bench", model, "--shape=1x4x9x9")
+    assert 'with "image" as 1x3x1x1 (--shape picks' in convoy.failure("bench", model, "--shape=1x3x1x1")
     assert "too large" in convoy.failure("bench", model, "--shape=9999999999x3x9999999999x9999999999")
 
 
