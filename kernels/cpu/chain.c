@@ -123,6 +123,19 @@ static void run_window(const walk *w, const stage *s, const source *x, range row
     }
 }
 
+static void run_3x3(const walk *w, const stage *s, const source *x, range rows, sink to) {
+    range channels = channels_of(s);
+    cv_depthwise(&(depthwise_job){.layer = s->layer,
+                                  .x = {(float *)x->data + channels.first, x->steps[CV_ROWS], x->steps[CV_COLUMNS]},
+                                  .x_row = x->origin[CV_ROWS],
+                                  .x_column = x->origin[CV_COLUMNS],
+                                  .weights = weights_of(w, s->layer) + channels.first * (1 + 9),
+                                  .rows = rows,
+                                  .columns = s->columns,
+                                  .channels = length_of(channels),
+                                  .to = to});
+}
+
 static convoy_dtype held_type(const stage *s) { return s->layer->bfloat ? CONVOY_BFLOAT16 : CONVOY_FLOAT32; }
 
 static float *held_at(const stage *s, int64_t plane, int64_t row, int64_t column) {
@@ -227,7 +240,7 @@ static void run_stage(walk *w, int index, range rows, grid sums, const cv_cpu_vi
         !index && w->chain->reads_in_place ? whole_input(w) : hold_rows(w, index, inputs_of(s->layer, CV_ROWS, rows));
     place corner = corner_of(w, s, rows);
     sink to = sink_into(sums, w->pointers, &s->layer->epilogue, &corner);
-    (s->layer->kind == CV_CPU_DENSE ? run_dense : run_window)(w, s, &x, rows, to);
+    (s->layer->kind == CV_CPU_DENSE ? run_dense : cv_cpu_is_3x3(s->layer) ? run_3x3 : run_window)(w, s, &x, rows, to);
     complete(w->pointers, &s->layer->epilogue, y, sums, corner,
              (int64_t[]){length_of(rows), length_of(s->columns), length_of(channels_of(s))});
 }
@@ -261,9 +274,10 @@ CV_KERNEL(chain) {
 
     grid result = {scratch + chain->result.offset, chain->result.steps[CV_ROWS], chain->result.steps[CV_COLUMNS]};
     int64_t steps = cv_divide_up(length_of(band), chain->step_rows);
-    for (int64_t step = 0; step < steps; step++) {
-        range rows = share_of(length_of(band), steps, step);
-        rows.first += band.first, rows.end += band.first;
+    // As even as steps can be while they keep rows in pairs, which the depthwise kernel likes.
+    int64_t step_rows = cv_smaller(cv_round_up(cv_divide_up(length_of(band), steps), 2), chain->step_rows);
+    for (int64_t row = band.first; row < band.end; row += step_rows) {
+        range rows = {row, cv_smaller(row + step_rows, band.end)};
         place corner = corner_of(&w, s, rows);
         if (chain->writes_in_place)
             run_stage(&w, last, rows, view_grid(pointers, &chain->y, &corner), NULL);

@@ -74,6 +74,16 @@ static void repeat_columns(block to, block from, int64_t rows, int64_t columns) 
     }
 }
 
+// Pictures have so few channels that a transposition would move mostly nothing. The compiler vectorises these loops.
+static void interleave_three(float *restrict to, const float *restrict from, int64_t plane_step, int64_t pixels) {
+    for (int64_t i = 0; i < pixels; i++) UNROLLED for (int c = 0; c < 3; c++) to[3 * i + c] = from[c * plane_step + i];
+}
+
+static void separate_three(float *restrict to, const float *restrict from, int64_t plane_step, int64_t pixels) {
+    float *restrict second = to + plane_step, *restrict third = second + plane_step;
+    for (int64_t i = 0; i < pixels; i++) to[i] = from[3 * i], second[i] = from[3 * i + 1], third[i] = from[3 * i + 2];
+}
+
 INLINE block as_floats(block b) { return (block){b.data, CONVOY_FLOAT32, b.row_step, b.column_step}; }
 static block swapped(block b) { return (block){b.data, b.dtype, b.column_step, b.row_step}; }
 
@@ -85,6 +95,10 @@ static bool copy_vectors(block to, block from, int64_t rows, int64_t columns) {
             convert_rows(as_floats(to), as_floats(from), rows, columns);
         else if (from.column_step == 0)
             repeat_columns(to, from, rows, columns);
+        else if (from.row_step == 1 && columns == 3 && to.row_step == 3)
+            interleave_three(to.data, from.data, from.column_step, rows);
+        else if (from.row_step == 1 && rows == 3 && from.column_step == 3)
+            separate_three(to.data, from.data, to.row_step, columns);
         else if (from.row_step == 1)
             convert_transposed(as_floats(to), as_floats(from), rows, columns);
         else

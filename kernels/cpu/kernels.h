@@ -208,6 +208,14 @@ static inline int64_t cv_cpu_span(const cv_cpu_slide *slide, int64_t outputs) {
     return (outputs - 1) * slide->stride + (slide->taps - 1) * slide->dilation + 1;
 }
 
+// Whether a layer has the quicker of the depthwise kernels.
+static inline bool cv_cpu_is_3x3(const cv_cpu_layer *layer) {
+    const cv_cpu_slide *planes = layer->slides, *down = planes + CV_ROWS, *across = planes + CV_COLUMNS;
+    bool steps_suit = down->stride == 1 || (down->stride == 2 && down->dilation == 1 && across->dilation == 1);
+    return layer->kind == CV_CPU_DEPTHWISE && planes->inputs == 1 && planes->outputs == 1 && planes->taps == 1 &&
+           !planes->pad && down->taps == 3 && across->taps == 3 && down->stride == across->stride && steps_suit;
+}
+
 // The rows in each panel of packed weights.
 static inline int64_t cv_cpu_pack_rows(const cv_cpu_pack *pack) {
     int64_t side = pack->winograd_tile + 2;

@@ -5,6 +5,7 @@
 #include "kernels/cpu/functions.h"
 
 #define cv_multiply CV_FOR_BUILD(cv_multiply)
+#define cv_depthwise CV_FOR_BUILD(cv_depthwise)
 #define cv_slide_window CV_FOR_BUILD(cv_slide_window)
 
 // Rows of pixels, each with its channels side by side.
@@ -63,6 +64,19 @@ typedef struct window_row {
 } window_row;
 
 void cv_slide_window(const window_row *job);
+
+// Some rows of a depthwise convolution for which cv_cpu_is_3x3 holds.
+typedef struct depthwise_job {
+    const cv_cpu_layer *layer;
+    grid x; // at row `x_row` and column `x_column`
+    int64_t x_row, x_column;
+    const float *weights;
+    range rows, columns;
+    int64_t channels;
+    sink to;
+} depthwise_job;
+
+void cv_depthwise(const depthwise_job *job);
 
 // The taps of one output that fall within some inputs.
 static inline range taps_within(const cv_cpu_slide *slide, int64_t output, int64_t first, int64_t end) {

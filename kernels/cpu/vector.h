@@ -45,6 +45,14 @@ INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
 INLINE void store(float *to, vec value) { *(unaligned_vec *)to = value; }
 INLINE vec choose(ivec condition, vec yes, vec no) { return (vec)((condition & (ivec)yes) | (~condition & (ivec)no)); }
 
+// Keeps the compiler from loading a value again for each of its uses.
+INLINE vec in_register(vec x) {
+#ifdef __x86_64__
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
 // The lanes that hold something when `left` elements remain.
 INLINE int lanes_of(int64_t left) { return left < LANES ? (int)left : LANES; }
 

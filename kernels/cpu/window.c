@@ -32,7 +32,7 @@ INLINE void take_row(vec *sums, variant v, const float *x, int64_t step, const f
         UNROLLED for (int t = 0; t < v.width; t++) w[t] = load(weights + (int64_t)t * LANES);
     UNROLLED for (int i = 0; i < inputs_for(v, PIXELS); i++, x += step) {
         if (!(present >> i & 1)) continue;
-        vec input = load_part(x, lanes);
+        vec input = in_register(load_part(x, lanes));
         UNROLLED for (int t = 0; t < v.width; t++) {
             int p = (i - t) / v.stride;
             if (i < t || (i - t) % v.stride || p >= PIXELS) continue;
@@ -107,7 +107,7 @@ INLINE void run_row(const window_row *shared, variant v) {
 
 // clang-format off
 #define VARIANTS(X) \
-    X(DEPTHWISE, 3, 1) X(DEPTHWISE, 3, 2) X(DEPTHWISE, 5, 1) X(DEPTHWISE, 5, 2) X(DEPTHWISE, 7, 1) X(DEPTHWISE, 1, 1) \
+    X(DEPTHWISE, 5, 1) X(DEPTHWISE, 5, 2) X(DEPTHWISE, 7, 1) X(DEPTHWISE, 1, 1) \
     X(MAXIMUM, 2, 2) X(MAXIMUM, 3, 2) X(MAXIMUM, 1, 1) \
     X(MEAN, 1, 1)
 // clang-format on

@@ -87,6 +87,11 @@ static cv_window any_window(test_graph *g, const cv_tensor *x, int64_t most_taps
     return w;
 }
 
+static cv_window any_3x3(test_graph *g) {
+    int64_t stride = between(g, 1, 2), dilation = stride == 1 ? between(g, 1, 3) : 1;
+    return (cv_window){{3, 3, 3}, {stride, stride, 1}, {dilation, dilation, 1}, {between(g, 0, 3), between(g, 0, 3), 1}, {2 * dilation, 2 * dilation, 1}};
+}
+
 static int any_image(test_graph *g, int64_t channels) {
     if (between(g, 0, 4) == 0)
         return test_input(
@@ -108,7 +113,7 @@ static void depthwise_convolutions(test_graph *g) {
     int64_t channels = PICK(g, 1, 5, 16, 35);
     int x = any_image(g, channels);
     cv_tensor tensor = cv_build_tensor(&g->builder, x);
-    test_conv(g, x, channels, any_window(g, &tensor, 7), channels);
+    test_conv(g, x, channels, between(g, 0, 1) ? any_window(g, &tensor, 7) : any_3x3(g), channels);
     add_any_epilogue(g);
 }
 
@@ -177,7 +182,7 @@ static void chains(test_graph *g) {
             x = test_pool(g, x, (cv_reduction)PICK(g, CV_MAXIMUM, CV_MEAN), cv_window_square(3, between(g, 1, 2), 1));
             continue;
         }
-        cv_window window = kind == 1 ? cv_window_square(1, 1, 0) : any_window(g, &tensor, 3);
+        cv_window window = kind == 1 ? cv_window_square(1, 1, 0) : kind == 3 ? any_3x3(g) : any_window(g, &tensor, 3);
         x = kind > 2 ? test_conv(g, x, tensor.dims[1], window, tensor.dims[1])
                      : test_conv(g, x, PICK(g, 4, 16, 35), window, 1);
         add_any_epilogue(g);

@@ -157,7 +157,7 @@ static void divide(draft *d, const int *numbers) {
     int64_t widest = rows == 1 ? pixels : 4 * pixels;
     chain->strips = cv_smaller(cv_round_up(cv_divide_up(columns, widest), shares), columns);
     int64_t step_rows = cv_larger(cv_divide_up(pixels, columns), (down->taps - 1) * down->dilation / down->stride);
-    chain->step_rows = cv_smaller(step_rows, cv_divide_up(rows, chain->bands));
+    chain->step_rows = cv_smaller(cv_round_up(step_rows, 2), cv_divide_up(rows, chain->bands));
     d->tasks = others * chain->bands * chain->strips;
 }
 

@@ -1,0 +1,120 @@
+// The commonest depthwise convolution, 3x3: nine weights stay in registers while the window slides along the rows.
+#include "kernels/cpu/layer.h"
+
+enum { MAX_ROWS = SUM_REGISTERS > 12 ? 2 : 1, MAX_INPUT_ROWS = 2 * MAX_ROWS + 1 };
+
+// What a variant is built for.
+typedef struct variant {
+    int stride, rows;
+    bool only_clamps;
+} variant;
+
+// Where each input row has reached. A row of padding stays on one vector of zeros.
+typedef struct slider {
+    const float *x[MAX_INPUT_ROWS];
+    int64_t steps[MAX_INPUT_ROWS];
+    int64_t column, column_step, columns;
+    int lanes;
+    vec bias, weights[3][3];
+} slider;
+
+INLINE int input_rows(variant v) { return (v.rows - 1) * v.stride + 3; }
+
+// Adds the next column of inputs, as tap t, to sums[t]. Any of the three may be null.
+INLINE void take_column(slider *s, variant v, vec *const sums[3]) {
+    if (__builtin_expect((uint64_t)s->column < (uint64_t)s->columns, 1)) {
+        UNROLLED for (int i = 0; i < input_rows(v); i++) {
+            vec input = in_register(load_part(s->x[i], s->lanes));
+            UNROLLED for (int r = 0; r < v.rows; r++) {
+                int tap_row = i - r * v.stride;
+                if (tap_row < 0 || tap_row > 2) continue;
+                UNROLLED for (int t = 0; t < 3; t++) if (sums[t]) sums[t][r] += input * s->weights[tap_row][t];
+            }
+        }
+    }
+    UNROLLED for (int i = 0; i < input_rows(v); i++) s->x[i] += s->steps[i];
+    s->column += s->column_step;
+}
+
+// The sink's pixels are the rows, and its rows the columns.
+INLINE void slide(slider *s, variant v, sink to, int64_t outputs) {
+    vec nearly[MAX_ROWS], begun[MAX_ROWS], fresh[MAX_ROWS];
+    UNROLLED for (int r = 0; r < v.rows; r++) nearly[r] = begun[r] = s->bias;
+    take_column(s, v, (vec *[]){nearly, NULL, NULL});
+    if (v.stride == 1) take_column(s, v, (vec *[]){begun, nearly, NULL});
+    for (; outputs; outputs--) {
+        UNROLLED for (int r = 0; r < v.rows; r++) fresh[r] = s->bias;
+        if (v.stride == 2) take_column(s, v, (vec *[]){NULL, nearly, NULL});
+        take_column(s, v, (vec *[]){fresh, v.stride == 1 ? begun : NULL, nearly});
+        finish_tile(nearly, (tile_shape){v.rows, 1, v.rows, s->lanes}, to);
+        UNROLLED for (int r = 0; r < v.rows; r++) nearly[r] = v.stride == 1 ? begun[r] : fresh[r], begun[r] = fresh[r];
+        to.y.data += to.y.row_step;
+        if (!v.only_clamps) to.addend = grid_from(to.addend, 1, 0, 0);
+    }
+}
+
+// The outputs a dilation apart from (row, column), which are those that share inputs.
+INLINE void run_rows(const depthwise_job *job, variant v, int64_t row, int64_t column) {
+    static const float zeros[LANES] __attribute__((aligned(64)));
+    const cv_cpu_slide *down = &job->layer->slides[CV_ROWS], *across = &job->layer->slides[CV_COLUMNS];
+    const cv_cpu_finish *wanted = job->to.finish;
+    const cv_cpu_finish clamp = {CV_CPU_CLAMP,
+                                 wanted->activation ? wanted->low : -INFINITY,
+                                 wanted->activation ? wanted->high : INFINITY,
+                                 0,
+                                 0,
+                                 false,
+                                 false};
+    sink to = sink_from(job->to, row - job->rows.first, column - job->columns.first, 0);
+    to.y = (grid){to.y.data, to.y.pixel_step * across->dilation, to.y.row_step * down->dilation};
+    to.addend = (grid){to.addend.data, to.addend.pixel_step * across->dilation, to.addend.row_step * down->dilation};
+    if (v.only_clamps) to.finish = &clamp;
+
+    slider start = {
+        .column = column * v.stride - across->pad, .column_step = across->dilation, .columns = across->inputs};
+    int64_t channel_steps[MAX_INPUT_ROWS], outputs = job->columns.end - column;
+    if (across->dilation > 1) outputs = cv_divide_up(outputs, across->dilation);
+    UNROLLED for (int i = 0; i < input_rows(v); i++) {
+        int64_t at = row * v.stride - down->pad + i * down->dilation;
+        channel_steps[i] = at >= 0 && at < down->inputs;
+        start.x[i] =
+            channel_steps[i] ? grid_from(job->x, at - job->x_row, start.column - job->x_column, 0).data : zeros;
+        start.steps[i] = channel_steps[i] * job->x.pixel_step * across->dilation;
+    }
+    const float *weights = job->weights;
+    for (int64_t channel = 0; channel < job->channels; channel += LANES, weights += 10 * LANES) {
+        slider s = start;
+        s.lanes = lanes_of(job->channels - channel), s.bias = load(weights);
+        UNROLLED for (int i = 0; i < 9; i++) s.weights[i / 3][i % 3] = load(weights + (1 + i) * LANES);
+        UNROLLED for (int i = 0; i < input_rows(v); i++) s.x[i] += channel_steps[i] * channel;
+        slide(&s, v, sink_from(to, 0, 0, channel), outputs);
+    }
+}
+
+typedef void rows_function(const depthwise_job *job, int64_t row, int64_t column);
+#define VARIANTS(X) X(1, 0, 0) X(1, 0, 1) X(1, 1, 0) X(1, 1, 1) X(2, 0, 0) X(2, 0, 1) X(2, 1, 0) X(2, 1, 1)
+#define X(stride, tall, only_clamps)                                                                                   \
+    static void run_##stride##tall##only_clamps(const depthwise_job *job, int64_t row, int64_t column) {               \
+        run_rows(job, (variant){stride, (tall) ? MAX_ROWS : 1, only_clamps}, row, column);                             \
+    }
+VARIANTS(X)
+#undef X
+
+void cv_depthwise(const depthwise_job *job) {
+    static rows_function *const functions[2][2][2] = {
+#define X(stride, tall, only_clamps) [(stride)-1][tall][only_clamps] = run_##stride##tall##only_clamps,
+        VARIANTS(X)
+#undef X
+    };
+    const cv_cpu_slide *down = &job->layer->slides[CV_ROWS], *across = &job->layer->slides[CV_COLUMNS];
+    const cv_cpu_finish *finish = job->to.finish;
+    bool only_clamps = finish->activation <= CV_CPU_CLAMP && !finish->adds_before && !finish->adds_after;
+    int64_t phases = cv_smaller(across->dilation, length_of(job->columns));
+    for (int64_t first = job->rows.first; first < job->rows.first + down->dilation; first++) {
+        for (int64_t row = first; row < job->rows.end; row += MAX_ROWS * down->dilation) {
+            bool tall = row + (MAX_ROWS - 1) * down->dilation < job->rows.end;
+            for (int64_t phase = 0; phase < phases; phase++)
+                functions[down->stride - 1][tall][only_clamps](job, row, job->columns.first + phase);
+        }
+    }
+}
