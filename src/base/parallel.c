@@ -31,7 +31,8 @@ typedef struct task_range {
 typedef struct parallel_job {
     cv_parallel_task *task;
     void *user;
-    task_range *ranges; // one for each slot
+    int64_t count;
+    task_range *ranges; // one for each slot, without its first task; null if there are no other tasks
     int slots;
 } parallel_job;
 
@@ -98,9 +99,15 @@ static void publish(atomic_uint *state, unsigned value, unsigned asleep) {
     if (atomic_exchange(state, value) == asleep) syscall(SYS_futex, state, FUTEX_WAKE_PRIVATE, MAX_THREADS);
 }
 
+// A slot's first task goes with the offer, so that starting reads no shared line, which can cost as much as the offer.
+static void run_first_task(const parallel_job *job, int owner, int slot) {
+    job->task(job->user, job->count * owner / job->slots, slot);
+}
+
 // A slot starts on its own range, whose data it probably touched in the job before, and then helps with the others.
 static void run_tasks(const parallel_job *job, int slot) {
-    for (int i = 0; i < job->slots; i++) {
+    run_first_task(job, slot, slot);
+    for (int i = 0; job->ranges && i < job->slots; i++) {
         task_range *range = &job->ranges[(slot + i) % job->slots];
         while (atomic_load_explicit(&range->next, memory_order_relaxed) < range->end) {
             int64_t task = atomic_fetch_add_explicit(&range->next, 1, memory_order_relaxed);
@@ -127,9 +134,13 @@ static bool borrow(pool_worker *worker) {
     return false;
 }
 
+// A worker that has not yet taken the offer is not waited for: it may be asleep, or have no CPU.
+static void withdraw_if_late(pool_worker *worker, const parallel_job *job, int slot) {
+    if (atomic_load(&worker->state) == OFFERED && change(&worker->state, OFFERED, IDLE)) run_first_task(job, slot, 0);
+}
+
 static void give_back(pool_worker *worker) {
-    // A worker that has not yet taken the offer is not waited for: it may be asleep, or have no CPU.
-    if (!change(&worker->state, OFFERED, IDLE)) wait_while(&worker->state, WORKING, AWAITED);
+    wait_while(&worker->state, WORKING, AWAITED);
     atomic_store_explicit(&worker->borrowed, false, memory_order_release);
 }
 
@@ -143,16 +154,17 @@ void cv_parallel_for(int64_t count, int threads, cv_parallel_task *task, void *u
         return;
     }
     task_range ranges[MAX_THREADS];
-    for (int slot = 0; slot < slots; slot++) {
-        atomic_init(&ranges[slot].next, count * slot / slots);
+    for (int slot = 0; slot < slots && count > slots; slot++) {
+        atomic_init(&ranges[slot].next, count * slot / slots + 1);
         ranges[slot].end = count * (slot + 1) / slots;
     }
-    const parallel_job job = {task, user, ranges, slots};
+    const parallel_job job = {task, user, count, count > slots ? ranges : NULL, slots};
     for (int slot = 1; slot < slots; slot++) {
         helpers[slot]->job = job;
         helpers[slot]->slot = slot;
         publish(&helpers[slot]->state, OFFERED, ASLEEP);
     }
     run_tasks(&job, 0);
+    for (int slot = 1; slot < slots; slot++) withdraw_if_late(helpers[slot], &job, slot);
     for (int slot = 1; slot < slots; slot++) give_back(helpers[slot]);
 }
