@@ -67,6 +67,8 @@ static inline block block_from(block whole, int64_t row, int64_t column) {
     return whole;
 }
 
+static inline block swapped(block b) { return (block){b.data, b.dtype, b.column_step, b.row_step}; }
+
 static inline block float_rows(const float *data, int64_t row_step) {
     return (block){(float *)data, CONVOY_FLOAT32, row_step, 1};
 }

@@ -92,6 +92,23 @@ static void run_dense(const walk *w, const stage *s, const source *x, range rows
     }
 }
 
+static void run_planar(const walk *w, const stage *s, const source *x, range rows, sink to) {
+    const cv_cpu_layer *layer = s->layer;
+    planar_row job = {.layer = layer, .channel_step = s->buffer->channel_step, .columns = length_of(s->columns)};
+    int64_t weight_rows = layer->inputs;
+    for (int i = 0; i < 3; i++)
+        job.tap_steps[i] = x->steps[i] * layer->slides[i].dilation, weight_rows *= layer->slides[i].taps;
+    for (int64_t group = s->panels.first; group < s->panels.end; group++) {
+        job.weights = weights_of(w, layer) + group * layer->panel * (1 + weight_rows);
+        for (int64_t row = rows.first; row < rows.end; row++) {
+            job.x = first_tap_of(layer, x, (int64_t[]){w->image.at[CV_PLANES], row, s->columns.first}) +
+                    group * layer->inputs * job.channel_step;
+            job.to = sink_from(to, row - rows.first, (group - s->panels.first) * layer->outputs, 0);
+            cv_convolve_planar(&job);
+        }
+    }
+}
+
 static void run_window(const walk *w, const stage *s, const source *x, range rows, sink to) {
     const cv_cpu_layer *layer = s->layer;
     range channels = channels_of(s);
@@ -145,9 +162,17 @@ static float *held_at(const stage *s, int64_t plane, int64_t row, int64_t column
 }
 
 static void clear_columns(const stage *s, int64_t plane, int64_t row, int64_t first, int64_t end) {
-    if (first < end)
-        memset(held_at(s, plane, row, first), 0,
-               (size_t)((end - first) * s->buffer->steps[CV_COLUMNS]) * sizeof(float));
+    const cv_cpu_buffer *buffer = s->buffer;
+    int64_t runs = buffer->channel_step > 1 ? s->layer->groups * s->layer->inputs : 1,
+            floats = (end - first) * buffer->steps[CV_COLUMNS];
+    float *to = held_at(s, plane, row, first);
+    for (int64_t run = 0; run < runs && floats > 0; run++, to += buffer->channel_step)
+        for (int64_t i = 0; i < floats; i += LANES) store_part(to + i, (vec){0}, lanes_of(floats - i));
+}
+
+static grid grid_in(const cv_cpu_buffer *buffer, float *data) {
+    return (grid){data, buffer->steps[CV_ROWS],
+                  buffer->channel_step > 1 ? buffer->channel_step : buffer->steps[CV_COLUMNS]};
 }
 
 // Zeroes all of `rows` but the real inputs. An odd channel count is padded to a whole pair as well.
@@ -163,14 +188,14 @@ static void clear_padding(const stage *s, int64_t plane, range rows, range real_
 static void copy_input(const walk *w, const stage *s, int64_t plane, place from, range rows, range columns) {
     const cv_cpu_view *x = &w->chain->x;
     int64_t pixels = length_of(columns), rows_at_once = 1;
-    if (x->steps[CV_ROWS] == pixels * x->steps[CV_COLUMNS] &&
+    if (!w->chain->planar && x->steps[CV_ROWS] == pixels * x->steps[CV_COLUMNS] &&
         s->buffer->steps[CV_ROWS] == pixels * s->buffer->steps[CV_COLUMNS])
         rows_at_once = length_of(rows);
     from.at[CV_COLUMNS] = columns.first;
     for (int64_t row = rows.first; row < rows.end; row += rows_at_once) {
         from.at[CV_ROWS] = row;
         block to = {held_at(s, plane, row, columns.first), held_type(s),
-                    s->buffer->steps[CV_COLUMNS] * (s->layer->bfloat ? 2 : 1), 1};
+                    s->buffer->steps[CV_COLUMNS] * (s->layer->bfloat ? 2 : 1), s->buffer->channel_step};
         cv_copy_block(to, view_row(w->pointers, x, &from), rows_at_once * pixels, s->layer->groups * s->layer->inputs);
     }
 }
@@ -189,9 +214,7 @@ static void fill_rows(walk *w, int index, int64_t plane, int64_t input_plane, ra
     clear_padding(s, plane, rows, real_rows, columns);
     if (!length_of(real_rows)) return;
     if (index) {
-        grid to = {held_at(s, plane, real_rows.first, columns.first), s->buffer->steps[CV_ROWS],
-                   s->buffer->steps[CV_COLUMNS]};
-        run_stage(w, index - 1, real_rows, to, NULL);
+        run_stage(w, index - 1, real_rows, grid_in(s->buffer, held_at(s, plane, real_rows.first, columns.first)), NULL);
     } else {
         place from = w->image;
         from.at[CV_PLANES] = input_plane;
@@ -240,9 +263,12 @@ static void run_stage(walk *w, int index, range rows, grid sums, const cv_cpu_vi
         !index && w->chain->reads_in_place ? whole_input(w) : hold_rows(w, index, inputs_of(s->layer, CV_ROWS, rows));
     place corner = corner_of(w, s, rows);
     sink to = sink_into(sums, w->pointers, &s->layer->epilogue, &corner);
-    (s->layer->kind == CV_CPU_DENSE ? run_dense : cv_cpu_is_3x3(s->layer) ? run_3x3 : run_window)(w, s, &x, rows, to);
-    complete(w->pointers, &s->layer->epilogue, y, sums, corner,
-             (int64_t[]){length_of(rows), length_of(s->columns), length_of(channels_of(s))});
+    if (s->layer->kind == CV_CPU_DENSE)
+        (w->chain->planar ? run_planar : run_dense)(w, s, &x, rows, to);
+    else
+        (cv_cpu_is_3x3(s->layer) ? run_3x3 : run_window)(w, s, &x, rows, to);
+    complete(w->pointers, &s->layer->epilogue, y, sums,
+             (region){corner, length_of(rows), length_of(s->columns), length_of(channels_of(s)), w->chain->planar});
 }
 
 static void lay_out_stages(walk *w, float *scratch, range columns) {
@@ -272,7 +298,7 @@ CV_KERNEL(chain) {
     for (int i = CV_CPU_BATCH_AXES - 1; i >= 0; i--) w.image.batch[i] = take_coordinate(&task, chain->batch[i]);
     s->panels = share_of(s->panels.end, chain->parts, task);
 
-    grid result = {scratch + chain->result.offset, chain->result.steps[CV_ROWS], chain->result.steps[CV_COLUMNS]};
+    grid result = grid_in(&chain->result, scratch + chain->result.offset);
     int64_t steps = cv_divide_up(length_of(band), chain->step_rows);
     // As even as steps can be while they keep rows in pairs, which the depthwise kernel likes.
     int64_t step_rows = cv_smaller(cv_round_up(cv_divide_up(length_of(band), steps), 2), chain->step_rows);

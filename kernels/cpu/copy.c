@@ -85,7 +85,6 @@ static void separate_three(float *restrict to, const float *restrict from, int64
 }
 
 INLINE block as_floats(block b) { return (block){b.data, CONVOY_FLOAT32, b.row_step, b.column_step}; }
-static block swapped(block b) { return (block){b.data, b.dtype, b.column_step, b.row_step}; }
 
 // Gives false if vectors do not suit the types or the layouts.
 static bool copy_vectors(block to, block from, int64_t rows, int64_t columns) {

@@ -10,6 +10,7 @@ enum {
     CV_CPU_VIEWS = CV_MAX_OPERANDS + 1, // a formula's operands and its result
     CV_CPU_BATCH_AXES = CONVOY_MAX_RANK - 2,
     CV_CPU_MAX_STAGES = 4,
+    CV_CPU_PLANAR_CHANNELS = 4,     // output channels that a planar chain sums at once
     CV_CPU_MAX_WINOGRAD_TILES = 64, // in a block
     CV_CPU_TILE_GROUP = 4,          // tiles that share one transformation of taps in registers
     CV_CPU_MAX_VECTORS = 4, // across a panel: the output channels whose weights are packed and multiplied together
@@ -124,9 +125,9 @@ typedef struct cv_cpu_layer {
     cv_cpu_epilogue epilogue;
 } cv_cpu_layer;
 
-// Where a thread keeps some rows of a layer's input, with the channels innermost.
+// Where a thread keeps some rows of a layer's input, in 32-bit words.
 typedef struct cv_cpu_buffer {
-    int64_t offset, steps[3]; // in 32-bit words
+    int64_t offset, steps[3], channel_step;
 } cv_cpu_buffer;
 
 // Layers that run together, a few rows at a time, so that what passes between them stays in the cache. A task is one
@@ -137,6 +138,9 @@ typedef struct cv_cpu_chain {
     int64_t parts, bands, strips, step_rows;
     int scratch_pointer;
     int64_t slot_floats;
+    // The layers are dense, with one panel in each group and no stride along rows, and their buffers have the columns
+    // innermost and not the channels.
+    bool planar;
     bool reads_in_place, writes_in_place; // else through the first buffer, and through `result`
     cv_cpu_buffer buffers[CV_CPU_MAX_STAGES], result;
     int layer_count;

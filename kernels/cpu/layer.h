@@ -6,6 +6,7 @@
 
 #define cv_multiply CV_FOR_BUILD(cv_multiply)
 #define cv_depthwise CV_FOR_BUILD(cv_depthwise)
+#define cv_convolve_planar CV_FOR_BUILD(cv_convolve_planar)
 #define cv_slide_window CV_FOR_BUILD(cv_slide_window)
 
 // Rows of pixels, each with its channels side by side.
@@ -77,6 +78,16 @@ typedef struct depthwise_job {
 } depthwise_job;
 
 void cv_depthwise(const depthwise_job *job);
+
+// One output row of one group of a layer in a planar chain. The sink's pixels are the channels.
+typedef struct planar_row {
+    const cv_cpu_layer *layer;
+    const float *x, *weights;
+    int64_t tap_steps[3], channel_step, columns;
+    sink to;
+} planar_row;
+
+void cv_convolve_planar(const planar_row *job);
 
 // The taps of one output that fall within some inputs.
 static inline range taps_within(const cv_cpu_slide *slide, int64_t output, int64_t first, int64_t end) {
@@ -159,14 +170,25 @@ static inline sink sink_into(grid y, const cv_pointers *pointers, const cv_cpu_e
     return to;
 }
 
-// Takes finished sums, which start at `p`, through the epilogue's formula and into `y`; or in place if that is null.
+typedef struct region {
+    place corner;
+    int64_t rows, columns, channels;
+    bool planar; // the pixels of its sums are the channels
+} region;
+
+// Takes finished sums through the epilogue's formula and into `y`; or in place if that is null.
 static inline void complete(const cv_pointers *pointers, const cv_cpu_epilogue *epilogue, const cv_cpu_view *y,
-                            grid sums, place p, const int64_t rows_columns_channels[3]) {
+                            grid sums, region r) {
     if (!y && !epilogue->formula.count) return;
-    for (int64_t row = 0; row < rows_columns_channels[0]; row++, p.at[CV_ROWS]++) {
-        block operands[CV_MAX_OPERANDS] = {float_rows(sums.data + row * sums.row_step, sums.pixel_step)};
-        for (int i = 1; i < epilogue->operand_count; i++) operands[i] = view_row(pointers, &epilogue->operands[i], &p);
-        cv_evaluate(&epilogue->formula, operands, y ? view_row(pointers, y, &p) : operands[0], rows_columns_channels[1],
-                    rows_columns_channels[2]);
+    for (int64_t row = 0; row < r.rows; row++, r.corner.at[CV_ROWS]++) {
+        block blocks[CV_CPU_VIEWS];
+        int count = epilogue->operand_count;
+        blocks[0] = blocks[count] = float_rows(sums.data + row * sums.row_step, sums.pixel_step);
+        for (int i = 1; i < count + (y != NULL); i++) {
+            blocks[i] = view_row(pointers, i < count ? &epilogue->operands[i] : y, &r.corner);
+            if (r.planar) blocks[i] = swapped(blocks[i]);
+        }
+        cv_evaluate(&epilogue->formula, blocks, blocks[count], r.planar ? r.channels : r.columns,
+                    r.planar ? r.columns : r.channels);
     }
 }

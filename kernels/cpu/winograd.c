@@ -96,7 +96,9 @@ INLINE void transform_sums_tile(const cv_pointers *pointers, const cv_cpu_winogr
     for (int64_t channel = 0; channel < channels; channel += LANES)
         transform_sums_vector(sink_from(to, 0, 0, channel), sums + channel, w->sums_step, load(bias + channel), rows,
                               (tile_shape){tile, 1, columns, lanes_of(channels - channel)});
-    complete(pointers, &layer->epilogue, w->writes_in_place ? NULL : &w->y, y, p, (int64_t[]){rows, columns, channels});
+    if (w->writes_in_place && !layer->epilogue.formula.count) return;
+    complete(pointers, &layer->epilogue, w->writes_in_place ? NULL : &w->y, y,
+             (region){p, rows, columns, channels, false});
 }
 
 // One panel's multiplications: for each position, all the block's tiles times that position's weights.

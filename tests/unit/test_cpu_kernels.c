@@ -89,7 +89,11 @@ static cv_window any_window(test_graph *g, const cv_tensor *x, int64_t most_taps
 
 static cv_window any_3x3(test_graph *g) {
     int64_t stride = between(g, 1, 2), dilation = stride == 1 ? between(g, 1, 3) : 1;
-    return (cv_window){{3, 3, 3}, {stride, stride, 1}, {dilation, dilation, 1}, {between(g, 0, 3), between(g, 0, 3), 1}, {2 * dilation, 2 * dilation, 1}};
+    return (cv_window){{3, 3, 3},
+                       {stride, stride, 1},
+                       {dilation, dilation, 1},
+                       {between(g, 0, 3), between(g, 0, 3), 1},
+                       {2 * dilation, 2 * dilation, 1}};
 }
 
 static int any_image(test_graph *g, int64_t channels) {
@@ -185,6 +189,14 @@ static void chains(test_graph *g) {
         cv_window window = kind == 1 ? cv_window_square(1, 1, 0) : kind == 3 ? any_3x3(g) : any_window(g, &tensor, 3);
         x = kind > 2 ? test_conv(g, x, tensor.dims[1], window, tensor.dims[1])
                      : test_conv(g, x, PICK(g, 4, 16, 35), window, 1);
+        add_any_epilogue(g);
+    }
+}
+
+static void narrow_chains(test_graph *g) {
+    int x = test_input(g, F32, 4, (int64_t[]){1, PICK(g, 3, 18), between(g, 1, 12), between(g, 8, 150)});
+    for (int64_t left = between(g, 1, 3); left; left--) {
+        x = test_conv(g, x, PICK(g, 1, 2, 3, 3, 6), cv_window_square(3, 1, between(g, 1, 2)), 1);
         add_any_epilogue(g);
     }
 }
@@ -334,6 +346,7 @@ int main(int argc, char **argv) {
                                        FAMILY(poolings, "cpu_direct"),
                                        FAMILY(matrix_products, "cpu_direct"),
                                        FAMILY(chains, "cpu_direct"),
+                                       FAMILY(narrow_chains, "cpu_direct"),
                                        FAMILY(statistics, "cpu_statistics"),
                                        FAMILY(copies, "cpu_pointwise"),
                                        FAMILY(resamplings, "cpu_resample"),

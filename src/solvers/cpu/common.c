@@ -6,7 +6,7 @@
 #include <string.h>
 
 // Less work than this for a thread costs more to hand over, and to move between caches, than it saves.
-static const double least_microseconds_per_thread = 1.5;
+static const double least_microseconds_per_thread = 4;
 static const double streamed_bytes_per_microsecond = 50e3;
 
 const cv_cpu_kernels *cv_cpu_kernels_for(cv_instruction_set instruction_set) {

@@ -4,9 +4,9 @@
 
 #include <math.h>
 
-static const double cycles_per_microsecond = 3500, handoff_microseconds = 0.7, launch_microseconds = 0.2;
+static const double cycles_per_microsecond = 3500, handoff_microseconds = 1.5, launch_microseconds = 0.2;
 // Bytes that one core gets in a cycle.
-static const double from_own_cache = 48, from_shared_cache = 20, from_other_core = 12, from_memory = 9;
+static const double from_own_cache = 48, from_shared_cache = 20, from_other_core = 5, from_memory = 5;
 // The part of the shorter of computing and fetching that the longer does not hide.
 static const double unhidden = 0.4;
 

@@ -8,6 +8,7 @@
 _Static_assert((int)CV_MAX_FUSED <= (int)CV_CPU_MAX_STAGES, "a chain holds any fusion");
 
 enum { THREADS, VECTORS, PARTS, STEP_PIXELS, BFLOAT }; // a configuration's numbers
+enum { PLANAR = 1 };                                   // in place of a number of vectors
 
 enum {
     LEAST_STEP_PIXELS = 48,    // fewer use each weight too seldom to hide fetching it
@@ -106,17 +107,28 @@ static void describe(draft *d, const cv_problem *problem, int64_t phase) {
     if (d->count == 1) flatten(problem, &d->nodes[0]);
 }
 
-static int64_t take_floats(cv_cpu_chain *chain, double floats) {
-    int64_t offset = chain->slot_floats;
-    chain->slot_floats += cv_round_up((int64_t)fmin(floats, MAX_SLOT_FLOATS), CV_CPU_LINE_FLOATS);
-    return offset;
-}
-
 static int64_t held_pixel_step(const draft *d, const cv_cpu_layer *layer) {
     int64_t step = layer->groups * cv_cpu_depth(layer->inputs, layer->bfloat);
     // A dense layer's neighbouring taps are best left touching, so that they make one run.
     if (layer->kind != CV_CPU_DENSE || layer->slides[CV_COLUMNS].taps == 1) step = cv_round_up(step, d->kernels->lanes);
     return step % ALIASING_FLOATS ? step : step + CV_CPU_LINE_FLOATS;
+}
+
+// Takes room for some planes of `rows` by `columns`, with `step` between pixels unless the chain is planar.
+static cv_cpu_buffer take_buffer(draft *d, const int64_t planes_rows_columns[3], int64_t channels, int64_t step) {
+    int64_t columns = planes_rows_columns[CV_COLUMNS];
+    cv_cpu_buffer buffer = {.offset = d->chain.slot_floats, .steps[CV_COLUMNS] = step, .channel_step = 1};
+    if (d->chain.planar) {
+        buffer.channel_step = columns = cv_cpu_spread(columns);
+        buffer.steps[CV_COLUMNS] = 1, step = channels;
+    }
+    double floats =
+        (double)planes_rows_columns[CV_PLANES] * (double)planes_rows_columns[CV_ROWS] * (double)columns * (double)step;
+    d->chain.slot_floats += cv_round_up((int64_t)fmin(floats, MAX_SLOT_FLOATS), CV_CPU_LINE_FLOATS);
+    if (floats >= MAX_SLOT_FLOATS) return buffer;
+    buffer.steps[CV_ROWS] = columns * step;
+    buffer.steps[CV_PLANES] = planes_rows_columns[CV_ROWS] * buffer.steps[CV_ROWS];
+    return buffer;
 }
 
 static void lay_out_buffers(draft *d) {
@@ -125,7 +137,7 @@ static void lay_out_buffers(draft *d) {
     int64_t rows = chain->step_rows, columns = cv_divide_up(last->slides[CV_COLUMNS].outputs, chain->strips);
     if (!chain->writes_in_place) {
         int64_t step = cv_smaller(cv_divide_up(panels_of(last), chain->parts) * last->panel, all_outputs(last));
-        chain->result = (cv_cpu_buffer){take_floats(chain, (double)(rows * columns * step)), {0, columns * step, step}};
+        chain->result = take_buffer(d, (int64_t[]){1, rows, columns}, step, step);
     }
     for (int i = d->count - 1; i >= chain->reads_in_place; i--) {
         const cv_cpu_layer *layer = &d->nodes[i].layer;
@@ -135,11 +147,8 @@ static void lay_out_buffers(draft *d) {
         rows = cv_smaller(held_rows, slides[CV_ROWS].inputs),
         columns = cv_smaller(held_columns, slides[CV_COLUMNS].inputs);
         if (layer->kind != CV_CPU_DENSE) held_rows = rows, held_columns = columns;
-        int64_t step = held_pixel_step(d, layer);
-        double plane = (double)held_rows * (double)held_columns * (double)step;
-        chain->buffers[i].offset = take_floats(chain, plane * (double)cv_cpu_span(&slides[CV_PLANES], 1));
-        if (chain->slot_floats >= MAX_SLOT_FLOATS) return;
-        memcpy(chain->buffers[i].steps, (int64_t[]){(int64_t)plane, held_columns * step, step}, sizeof(int64_t[3]));
+        chain->buffers[i] = take_buffer(d, (int64_t[]){cv_cpu_span(&slides[CV_PLANES], 1), held_rows, held_columns},
+                                        all_inputs(layer), held_pixel_step(d, layer));
     }
 }
 
@@ -161,6 +170,18 @@ static void divide(draft *d, const int *numbers) {
     d->tasks = others * chain->bands * chain->strips;
 }
 
+// A planar layer cannot add in registers, since the addend has its channels innermost.
+static void make_planar(draft *d) {
+    d->chain.planar = true;
+    d->chain.reads_in_place = d->chain.writes_in_place = false;
+    for (cv_cpu_node *node = d->nodes; node < d->nodes + d->count; node++) {
+        cv_cpu_epilogue *epilogue = &node->layer.epilogue;
+        node->layer.panel = cv_round_up(node->layer.outputs, d->kernels->lanes);
+        if (epilogue->operand_count > 1)
+            epilogue->finish = (cv_cpu_finish){0}, epilogue->formula = *node->node->op.formula;
+    }
+}
+
 static void configure(draft *d, const int *numbers) {
     for (int i = 0; i < d->count; i++) {
         cv_cpu_layer *layer = &d->nodes[i].layer;
@@ -174,6 +195,7 @@ static void configure(draft *d, const int *numbers) {
     d->chain.reads_in_place = cv_cpu_is_channels_last(&first->x, all_inputs(&first->layer)) && !first->layer.bfloat;
     for (int i = 0; i < 3 && first->layer.kind == CV_CPU_DENSE; i++)
         d->chain.reads_in_place &= !reads_padding(&first->layer.slides[i]);
+    if (numbers[VECTORS] == PLANAR) make_planar(d);
     divide(d, numbers);
     lay_out_buffers(d);
 }
@@ -184,6 +206,15 @@ static double layer_cycles(const draft *d, const cv_cpu_layer *layer, int64_t pa
     double pixels = rows * columns, share = (double)panels / (double)panels_of(layer);
     double vectors = share * (double)(layer->groups * cv_divide_up(layer->outputs, d->kernels->lanes));
     double finishing = pixels * vectors * cv_cpu_epilogue_cycles(&layer->epilogue) + 100 * steps;
+    if (d->chain.planar) {
+        double sums = (double)layer->outputs, loads = ceil(sums / CV_CPU_PLANAR_CHANNELS),
+               row = ceil(columns / d->kernels->lanes);
+        double steps_each = taps_of(layer) * (double)layer->inputs;
+        return (double)panels * rows *
+               (150 + fmax(row, 3) * (steps_each * fmax(0.55 * sums, 1.2 * loads) + 4 * taps_of(layer) * loads / 3 +
+                                      sums * cv_cpu_epilogue_cycles(&layer->epilogue)));
+    }
+    if (cv_cpu_is_3x3(layer)) return finishing + rows * (40 + vectors * (15 + 5.5 * columns));
     if (layer->kind != CV_CPU_DENSE)
         return finishing + rows * (60 + (columns + 3) * (3 + vectors * (1 + 0.6 * taps_of(layer))));
     double depth = taps_of(layer) * (double)cv_cpu_depth(layer->inputs, layer->bfloat);
@@ -212,6 +243,9 @@ static double estimate(const draft *d, int threads) {
     }
     double input_floats = (double)(rows * columns * all_inputs(first)), lanes = d->kernels->lanes;
     load.cycles += 2 * (!chain->reads_in_place * input_floats + !chain->writes_in_place * output_floats) / lanes;
+    if (chain->planar) // it transposes whole vectors
+        load.cycles += 4 * ((double)(rows * columns * cv_divide_up(all_inputs(first), d->kernels->lanes)) +
+                            output_floats / fmin((double)all_outputs(last), lanes));
     load.cycles = (load.cycles + 300) * turns;
     if (first->kind != CV_CPU_DENSE || first->groups > 1) input_floats *= share;
     load.local_bytes = (input_floats + output_floats * last->epilogue.operand_count) * sizeof(float) * turns;
@@ -249,10 +283,20 @@ static bool may_use_bfloats(const draft *d) {
            layer->kind == CV_CPU_DENSE && (layer->groups == 1 || layer->inputs % 2 == 0);
 }
 
+static bool may_be_planar(const draft *d) {
+    for (int i = 0; i < d->count; i++) {
+        const cv_cpu_layer *layer = &d->nodes[i].layer;
+        if (layer->kind != CV_CPU_DENSE || layer->slides[CV_COLUMNS].stride > 1 ||
+            layer->outputs > d->kernels->lanes * 3 / 4)
+            return false;
+    }
+    return true;
+}
+
 // Lists a configuration unless its panels are those of a narrower one.
 static convoy_status offer(draft *d, cv_config config, int64_t phases, cv_config_list *configs) {
     configure(d, config.numbers);
-    bool is_new = config.numbers[VECTORS] == 2;
+    bool is_new = config.numbers[VECTORS] <= 2;
     for (int i = 0; i < d->count; i++)
         is_new |= d->nodes[i].layer.panel == (int64_t)config.numbers[VECTORS] * d->kernels->lanes;
     if (!is_new || d->chain.slot_floats >= MAX_SLOT_FLOATS || d->chain.parts > panels_of(&d->nodes[d->count - 1].layer))
@@ -275,7 +319,8 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
                 CV_TRY(offer(&d, (cv_config){.numbers = {threads, vectors, parts, step_pixels(&d, parts), bfloat}},
                              phases, configs));
     }
-    return CONVOY_OK;
+    if (!may_be_planar(&d)) return CONVOY_OK;
+    return offer(&d, (cv_config){.numbers = {threads, PLANAR, 1, step_pixels(&d, 1)}}, phases, configs);
 }
 
 static convoy_status add_phase(const cv_problem *problem, const cv_config *config, int64_t phase, cv_recipe *recipe) {

@@ -31,11 +31,6 @@ static int64_t tiles_along(const cv_cpu_slide *slide, int tile) {
     return cv_divide_up(slide->outputs, tile * slide->dilation);
 }
 
-// An odd number of cache lines, so that the positions spread over all sets of the cache.
-static int64_t position_step(int64_t floats) {
-    return (cv_divide_up(floats, CV_CPU_LINE_FLOATS) | 1) * CV_CPU_LINE_FLOATS;
-}
-
 static cv_cpu_winograd configure(const cv_cpu_kernels *kernels, cv_cpu_node *d, const int *numbers) {
     const cv_cpu_slide *slides = d->layer.slides;
     int tile = numbers[TILE];
@@ -54,9 +49,9 @@ static cv_cpu_winograd configure(const cv_cpu_kernels *kernels, cv_cpu_node *d, 
         cv_smaller(cv_round_up(cv_divide_up(w.tiles, numbers[BLOCK_TILES]), numbers[THREADS] / w.parts), w.tiles);
     int64_t count = cv_round_up(cv_divide_up(w.tiles, w.blocks), w.transforms_taps ? CV_CPU_TILE_GROUP : 1);
     int64_t positions = (tile + 2) * (tile + 2),
-            inputs = position_step(count * cv_round_up(d->layer.inputs, kernels->lanes));
+            inputs = cv_cpu_spread(count * cv_round_up(d->layer.inputs, kernels->lanes));
     w.input_step = w.transforms_taps ? CV_CPU_TILE_GROUP * kernels->lanes : inputs;
-    w.sums_step = position_step(count * d->layer.panel);
+    w.sums_step = cv_cpu_spread(count * d->layer.panel);
     w.sums_offset = positions * inputs;
     w.slot_floats = w.sums_offset + positions * w.sums_step;
     return w;
@@ -77,6 +72,7 @@ static double estimate(const cv_problem *problem, const cv_cpu_node *d, const cv
                         pixels * output_vectors * cv_cpu_epilogue_cycles(&layer->epilogue);
     double products = positions * cv_cpu_product_cycles(kernels, tiles, channels, layer->panel, inputs);
     if (w->transforms_taps) products = ceil(tiles / CV_CPU_TILE_GROUP) * output_vectors * (inputs * group_cycles + 400);
+    if (!w->writes_in_place || layer->epilogue.formula.count) transforms += w->tile * (double)panels * 150;
     double input_bytes = turns * tiles * pixels * inputs * sizeof(float);
     cv_cpu_load load = {.cycles = turns * (tiles * transforms + products),
                         .weight_bytes =
