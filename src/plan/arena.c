@@ -130,7 +130,7 @@ static int attempt(planner *p, int first, block *const *order, int count) {
 static void place_window(planner *p, int first) {
     block *order[WINDOW], *best[WINDOW];
     int count = (int)cv_smaller(WINDOW, p->block_count - first);
-    for (int i = 0; i < count; i++) order[i] = &p->blocks[first + i];
+    for (int i = 0; i < count; i++) order[i] = best[i] = &p->blocks[first + i];
     qsort((void *)order, (size_t)count, sizeof(block *), compare_sizes);
     retire(p, first);
     int64_t best_end = INT64_MAX;

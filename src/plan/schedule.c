@@ -6,17 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-static convoy_status find_dependencies(const cv_plan *plan, cv_dependencies *dependencies) {
-    for (int t = 0; t < plan->tasks.count; t++) {
-        const cv_task *task = &plan->tasks.items[t];
-        for (int a = task->first_access; a < task->end_access; a++)
-            for (int b = a; (b = cv_plan_earlier_conflict(plan, a, b)) != CV_NONE;)
-                CV_TRY(CV_APPEND(&dependencies->tasks, plan->accesses.items[b].task));
-        dependencies->first[t + 1] = dependencies->tasks.count;
-    }
-    return CONVOY_OK;
-}
-
 static void measure_paths(const cv_plan *plan, const cv_plan_options *options, const cv_dependencies *dependencies,
                           cv_ranked_task *ranked) {
     cv_cost_model *costs = options->costs ? options->costs : cv_cost_constant;
@@ -50,7 +39,7 @@ static int compare_levels(const void *first, const void *second) {
 
 static convoy_status schedule(cv_plan *plan, const cv_plan_options *options, cv_dependencies *dependencies,
                               cv_ranked_task *ranked, int *order) {
-    CV_TRY(find_dependencies(plan, dependencies));
+    CV_TRY(cv_plan_find_dependencies(plan, dependencies));
     measure_paths(plan, options, dependencies, ranked);
     qsort(ranked, (size_t)plan->tasks.count, sizeof *ranked, compare_ranks);
     plan->stream_count = 1;

@@ -8,6 +8,9 @@ typedef struct cv_dependencies {
     int *first;
 } cv_dependencies;
 
+// `first` starts as zeros, one more than there are tasks.
+convoy_status cv_plan_find_dependencies(const cv_plan *plan, cv_dependencies *dependencies);
+
 typedef struct cv_ranked_task {
     int task;
     cv_cost cost;

@@ -1,5 +1,5 @@
 // Lists a plan's launches and what each of them reads and writes.
-#include "plan/plan.h"
+#include "plan/schedule.h"
 
 static convoy_status add_buffer(cv_plan *plan, cv_storage storage) {
     return CV_APPEND(&plan->buffers, (cv_buffer){.storage = storage, .last_access = CV_NONE, .last_write = CV_NONE});
@@ -59,6 +59,17 @@ int cv_plan_earlier_conflict(const cv_plan *plan, int access, int other) {
     } while (other != CV_NONE &&
              (all[other].task == mine->task || !cv_regions_may_overlap(&mine->region, &all[other].region)));
     return other;
+}
+
+convoy_status cv_plan_find_dependencies(const cv_plan *plan, cv_dependencies *dependencies) {
+    for (int t = 0; t < plan->tasks.count; t++) {
+        const cv_task *task = &plan->tasks.items[t];
+        for (int a = task->first_access; a < task->end_access; a++)
+            for (int b = a; (b = cv_plan_earlier_conflict(plan, a, b)) != CV_NONE;)
+                CV_TRY(CV_APPEND(&dependencies->tasks, plan->accesses.items[b].task));
+        dependencies->first[t + 1] = dependencies->tasks.count;
+    }
+    return CONVOY_OK;
 }
 
 bool cv_plan_may_overwrite(const cv_plan *plan, const cv_access *written, const cv_access *read) {

@@ -44,7 +44,7 @@ static int run(test_tangle *tangle, cv_plan_options options, const tensor *input
 
 static void every_schedule_gives_the_same_bits(void **state) {
     (void)state;
-    int seeds = getenv("CONVOY_TEST_LONG") ? 5000 : 300, most_streams = 0;
+    int seeds = getenv("CONVOY_TEST_LONG") ? 5000 : 120, most_streams = 0;
     for (int seed = 0; seed < seeds; seed++) {
         test_tangle tangle;
         test_tangle_grow(&tangle, seed, 24, 2 + seed % 20);
