@@ -56,7 +56,7 @@ typedef enum convoy_conv_search {
 // All zeros gives the defaults.
 typedef struct convoy_conv_options {
     convoy_conv_search search; // on the first call of each kind, unless a search as thorough is remembered
-    bool limits_workspace;     // to `workspace_limit` bytes
+    bool limits_workspace;     // to `workspace_limit` bytes; by default, to 32 MiB plus twice the tensors
     size_t workspace_limit;
     bool allows_tf32; // float32 operands may be rounded to tf32
     bool allows_nondeterminism;

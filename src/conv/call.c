@@ -48,6 +48,13 @@ static convoy_status check_memory(const request *r) {
     return CONVOY_OK;
 }
 
+// The default limit is for memory that Convoy takes itself.
+static size_t budget_of(const convoy_conv *conv, const convoy_conv_call *call) {
+    if (!call->has_workspace) return conv->workspace_limit;
+    size_t limit = conv->setting.options.limits_workspace ? conv->workspace_limit : INT64_MAX;
+    return call->workspace_bytes < limit ? call->workspace_bytes : limit;
+}
+
 static convoy_status read_call(convoy_conv *conv, convoy_conv_direction direction, const convoy_conv_call *call,
                                request *r) {
     static const convoy_conv_call plain;
@@ -69,8 +76,7 @@ static convoy_status read_call(convoy_conv *conv, convoy_conv_direction directio
                                     : beta == 1 ? CV_FACTOR_ONE
                                                 : CV_FACTOR_ANY},
                    .memory.workspace = call->has_workspace ? call->workspace : NULL,
-                   .budget = conv->workspace_limit};
-    if (call->has_workspace && call->workspace_bytes < r->budget) r->budget = call->workspace_bytes;
+                   .budget = budget_of(conv, call)};
     take_tensors(r);
     CV_TRY(check_memory(r));
     return cv_conv_resolve_stream(conv, &r->stream);

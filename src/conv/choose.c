@@ -3,6 +3,7 @@
 #include "conv/ranking.h"
 #include "tune/loaded.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,10 +41,21 @@ static convoy_status try_timed(chooser *c, const cv_conv_timed *timed) {
     return CONVOY_OK;
 }
 
-static convoy_status choose_estimated(chooser *c, bool only_loaded) {
-    for (int i = 0; i < c->offers.configs.count && !c->has_chosen; i++) {
-        CV_TRY(try_config(c, &c->offers.configs.items[i]));
-        c->has_chosen &= !only_loaded || cv_recipe_is_loaded(c->routine->recipes, c->problem->setting->device);
+static convoy_status choose_estimated(chooser *c) {
+    for (int i = 0; i < c->offers.configs.count && !c->has_chosen; i++) CV_TRY(try_config(c, &c->offers.configs.items[i]));
+    return CONVOY_OK;
+}
+
+// A new shape should not wait for the compiler, but one wait is better than a far slower kernel on every call.
+static convoy_status choose_loaded(chooser *c) {
+    const double slower_ratio = 4, slower_microseconds = 50;
+    double bearable = INFINITY;
+    const cv_config *config = c->offers.configs.items;
+    for (int i = 0; i < c->offers.configs.count && !c->has_chosen && config[i].microseconds <= bearable; i++) {
+        CV_TRY(try_config(c, &config[i]));
+        if (!c->has_chosen) continue;
+        bearable = fmin(bearable, fmax(slower_ratio * config[i].microseconds, config[i].microseconds + slower_microseconds));
+        c->has_chosen = cv_recipe_is_loaded(c->routine->recipes, c->problem->setting->device);
     }
     return CONVOY_OK;
 }
@@ -69,8 +81,8 @@ static convoy_status choose(chooser *c) {
     for (int turn = 0; turn < 2 && !c->has_chosen; turn++) {
         bool general = cv_device_target(setting->device)->is_gpu && turn == is_spelled_out;
         CV_TRY(cv_conv_list_offers(c->problem, general, false, &c->offers));
-        if (general) CV_TRY(choose_estimated(c, true));
-        CV_TRY(choose_estimated(c, false));
+        if (general) CV_TRY(choose_loaded(c));
+        CV_TRY(choose_estimated(c));
     }
     return c->has_chosen ? CONVOY_OK : refuse(c);
 }
@@ -90,16 +102,6 @@ static bool has_solver(const convoy_conv_result *results, int count, const char 
     return false;
 }
 
-static convoy_status rank_measured(chooser *c, convoy_conv_result *results, int capacity, int *count) {
-    cv_conv_ranking ranking = cv_conv_recall(c->problem->setting, c->problem->kind);
-    for (int i = 0; i < ranking.count && *count < capacity; i++) {
-        CV_TRY(try_timed(c, &ranking.entries[i]));
-        if (c->has_chosen && !has_solver(results, *count, c->routine->result.solver))
-            results[(*count)++] = c->routine->result;
-    }
-    return CONVOY_OK;
-}
-
 static convoy_status rank_estimated(chooser *c, convoy_conv_result *results, int capacity, int *count) {
     CV_TRY(cv_conv_list_offers(c->problem, false, true, &c->offers));
     for (int i = 0; i < c->offers.configs.count && *count < capacity; i++) {
@@ -109,6 +111,17 @@ static convoy_status rank_estimated(chooser *c, convoy_conv_result *results, int
         if (c->has_chosen) results[(*count)++] = c->routine->result;
     }
     return CONVOY_OK;
+}
+
+static convoy_status rank_measured(chooser *c, convoy_conv_result *results, int capacity, int *count) {
+    cv_conv_ranking ranking = cv_conv_recall(c->problem->setting, c->problem->kind);
+    for (int i = 0; i < ranking.count && *count < capacity; i++) {
+        CV_TRY(try_timed(c, &ranking.entries[i]));
+        if (c->has_chosen && !has_solver(results, *count, c->routine->result.solver))
+            results[(*count)++] = c->routine->result;
+    }
+    // The timed kind may need a little less workspace than this one.
+    return ranking.count && !*count ? rank_estimated(c, results, capacity, count) : CONVOY_OK;
 }
 
 convoy_status cv_conv_rank(const cv_conv_problem *problem, size_t budget, bool measured, convoy_conv_result *results,

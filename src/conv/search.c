@@ -43,18 +43,20 @@ typedef struct search {
     convoy_event *start, *end;
     cv_conv_ranking ranking;
     double best_microseconds;
+    bool lacked_memory; // so another search may find more
 } search;
 
 // A candidate that fails is only dropped, unless nothing else could succeed either.
-static convoy_status forgive(convoy_status status, const cv_config *config) {
+static convoy_status forgive(search *s, convoy_status status, const cv_config *config) {
+    s->lacked_memory |= status == CONVOY_ERROR_OUT_OF_MEMORY;
     if (status == CONVOY_OK || status == CONVOY_ERROR_DEVICE_LOST) return status;
     cv_log(CONVOY_LOG_INFO, "the search drops %s: %s", cv_config_label(config).text, convoy_last_error());
     return CONVOY_OK;
 }
 
-static bool write_if_it_fits(const search *s, const cv_config *config, cv_conv_routine *routine) {
+static bool write_if_it_fits(search *s, const cv_config *config, cv_conv_routine *routine) {
     convoy_status status = cv_conv_routine_write(routine, &s->sample.problem, &s->offers, config);
-    forgive(status, config);
+    forgive(s, status, config);
     return status == CONVOY_OK && routine->result.workspace_bytes <= s->budget;
 }
 
@@ -194,7 +196,7 @@ static convoy_status run_pass(search *s) {
     convoy_status status = CONVOY_OK;
     pthread_mutex_lock(&timing);
     for (trial *t = s->trials; t < s->trials + s->trial_count; t++) {
-        if (status == CONVOY_OK) status = forgive(run_trial(s, t), t->candidate->config);
+        if (status == CONVOY_OK) status = forgive(s, run_trial(s, t), t->candidate->config);
         end_trial(s, t);
     }
     pthread_mutex_unlock(&timing);
@@ -210,6 +212,8 @@ static convoy_status run_search(search *s, cv_conv_kind kind) {
     CV_TRY(convoy_event_create(cv_device_name(device), true, &s->start));
     CV_TRY(convoy_event_create(cv_device_name(device), true, &s->end));
     for (int pass = 0; pass < s->effort.passes; pass++) CV_TRY(run_pass(s));
+    if (s->lacked_memory && isinf(s->best_microseconds))
+        return CV_FAIL(CONVOY_ERROR_OUT_OF_MEMORY, "there is too little memory to time any solver");
     return CONVOY_OK;
 }
 
@@ -243,7 +247,8 @@ convoy_status cv_conv_search(const cv_conv_setting *setting, cv_conv_kind kind, 
     s.ranking = cv_conv_recall(setting, kind);
     convoy_status status = again || !has_searched(&s.ranking, effort_asked, budget) ? run_search(&s, kind) : CONVOY_OK;
     if (status == CONVOY_OK && isfinite(s.best_microseconds)) {
-        if (s.ranking.searched_bytes[effort_asked] <= budget) s.ranking.searched_bytes[effort_asked] = budget + 1;
+        if (!s.lacked_memory && s.ranking.searched_bytes[effort_asked] <= budget)
+            s.ranking.searched_bytes[effort_asked] = budget + 1;
         cv_conv_remember(setting, kind, &s.ranking);
     }
     clear_search(&s);

@@ -190,7 +190,10 @@ static void every_solver_agrees_with_float64(void **state) {
 int main(int argc, char **argv) {
     const char *wanted = getenv("CONVOY_TEST_CASES");
     end_case = wanted ? (int)strtol(wanted, NULL, 10) : test_is_simulated() ? 4 : test_is_on_gpu() ? 32 : 200;
-    if (argc > 1) next_case = (int)strtol(argv[1], NULL, 10), end_case = next_case + 1;
+    if (argc > 1) {
+        next_case = (int)strtol(argv[1], NULL, 10);
+        end_case = next_case + 1;
+    }
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_solver_agrees_with_float64)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

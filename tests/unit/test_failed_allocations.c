@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "support/branches.h"
 #include "support/graphs.h"
+#include "support/layers.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -123,9 +124,41 @@ static void the_plan_cache(void **state) {
     sweep(through_the_cache, &options);
 }
 
+static convoy_status convolve(convoy_conv **conv, convoy_conv_call *call) {
+    const convoy_conv_descriptor descriptor = test_square(CONVOY_FLOAT32, 1, 1, 1, SIDE, 3);
+    CV_TRY(convoy_conv_create(call->stream.device, &descriptor, NULL, conv));
+    CV_TRY(convoy_conv_filter_create(*conv, call->stream, input, input, &call->filter));
+    CV_TRY(convoy_conv_find(*conv, CONVOY_CONV_FORWARD, call, CONVOY_SEARCH_QUICK, &(convoy_conv_result){0}, 1, &(int){0}));
+    CV_TRY(convoy_conv_run(*conv, CONVOY_CONV_FORWARD, call));
+    return convoy_conv_backward(*conv, call);
+}
+
+static void a_convolution(void **state) {
+    (void)state;
+    static _Alignas(16) float outputs[4][16];
+    long failing = 0;
+    for (bool is_reached = true; is_reached; failing++) {
+        convoy_conv *conv = NULL;
+        convoy_conv_call call = {.stream.device.kind = CONVOY_DEVICE_CPU, .x = input, .dy = input, .y = outputs[0], .dx = outputs[1],
+                                 .dweights = outputs[2], .dbias = outputs[3], .scales = true, .alpha = 2};
+        countdown = failing;
+        convoy_status status = convolve(&conv, &call);
+        is_reached = atomic_exchange(&countdown, 0) <= 0;
+        if (status != CONVOY_OK && status != CONVOY_ERROR_OUT_OF_MEMORY)
+            fail_msg("allocation %ld gave status %d: %s", failing, status, convoy_last_error());
+        assert_ok(convoy_stream_synchronize(call.stream));
+        convoy_conv_filter_destroy(call.filter);
+        convoy_conv_destroy(conv);
+        convoy_memory_statistics memory;
+        assert_ok(convoy_memory_describe(call.stream.device, &memory));
+        assert_int_equal(memory.used_bytes, 0);
+    }
+    assert_true(failing > 100);
+}
+
 int main(void) {
     test_fill_random(&(test_random){4}, input, CONVOY_FLOAT32, CV_COUNT(input), 1);
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_plan_on_several_streams), cmocka_unit_test(a_tuned_plan),
-                                       cmocka_unit_test(the_plan_cache)};
+                                       cmocka_unit_test(the_plan_cache), cmocka_unit_test(a_convolution)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
