@@ -16,6 +16,9 @@ static const struct command {
     {"bench", command_bench, "Time a model"},
     {"verify", command_verify, "Compare a model's outputs with the reference operators'"},
     {"inspect", command_inspect, "Show a model's inputs, outputs and plan"},
+    {"conv", command_conv, "Check and time one convolution, with MIOpenDriver's flags"},
+    {"convfp16", command_conv_fp16, "The same in float16"},
+    {"convbfp16", command_conv_bf16, "The same in bfloat16"},
     {"devices", command_devices, "List the devices, and say why any are missing"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
@@ -23,7 +26,7 @@ enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 static void print_usage(FILE *stream) {
     fputs("Usage: convoy COMMAND [OPTION...]\nRuns convolutional networks, stored as ONNX, on GPUs and CPUs.\n\n",
           stream);
-    for (int i = 0; i < COMMAND_COUNT; i++) fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
+    for (int i = 0; i < COMMAND_COUNT; i++) fprintf(stream, "  %-11s%s\n", commands[i].name, commands[i].summary);
     fputs("\n`convoy COMMAND --help` lists a command's options, and `convoy --version` gives the version.\n"
           "The exit status is 0 when done, 1 on failure and 2 on wrong usage.\n",
           stream);

@@ -65,12 +65,18 @@ double parse_positive(const struct argp_state *state, const char *option, const 
     return number;
 }
 
-static int parse_choice(const struct argp_state *state, const char *option, const char *text, const char *const *names,
-                        const char *wanted) {
+int parse_choice(const struct argp_state *state, const char *option, const char *text, const char *const *names,
+                 const char *wanted) {
     for (int i = 0; names[i]; i++)
         if (strcmp(names[i], text) == 0) return i;
     refuse(state, option, text, wanted);
     return 0;
+}
+
+convoy_device parse_device(const struct argp_state *state, const char *text) {
+    convoy_device device = {0};
+    if (convoy_device_parse(text, &device)) refuse(state, "--device", text, "auto, cpu, cuda:N or hip:N");
+    return device;
 }
 
 static void parse_channels(const struct argp_state *state, const char *option, const char *text,
@@ -90,9 +96,7 @@ static error_t parse_model_option(int key, char *text, struct argp_state *state)
     convoy_model_options *model = &given->model;
     const char *sizes;
     switch (key) {
-    case 'd':
-        if (convoy_device_parse(text, &model->device)) refuse(state, "--device", text, "auto, cpu, cuda:N or hip:N");
-        return 0;
+    case 'd': model->device = parse_device(state, text); return 0;
     case OPTION_PRECISION:
         model->precision = parse_choice(state, "--precision", text, precisions, "fp32, tf32, fp16 or bf16");
         return 0;

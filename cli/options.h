@@ -34,5 +34,9 @@ void settings_release(settings *given);
 // For parsers: the value of `option`, or the end of the process.
 int parse_count(const struct argp_state *state, const char *option, const char *text);
 double parse_positive(const struct argp_state *state, const char *option, const char *text);
+// `names` ends with null.
+int parse_choice(const struct argp_state *state, const char *option, const char *text, const char *const *names,
+                 const char *wanted);
+convoy_device parse_device(const struct argp_state *state, const char *text);
 
 const char *precision_name(convoy_precision precision);
