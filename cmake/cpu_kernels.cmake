@@ -1,6 +1,7 @@
 # Each CPU kernel source is built once for every instruction set of the processor family.
 file(GLOB cpu_kernel_files CONFIGURE_DEPENDS kernels/cpu/*.c)
-set(cpu_kernel_options -ftree-vectorize -ffp-contract=fast -fno-math-errno -fno-trapping-math)
+# Merging neighbouring scalars into vectors makes loads wait for the stores before them, so only loops are vectorised.
+set(cpu_kernel_options -ftree-vectorize -fno-tree-slp-vectorize -ffp-contract=fast -fno-math-errno -fno-trapping-math)
 target_sources(convoy_objects PRIVATE ${cpu_kernel_files})
 set_source_files_properties(${cpu_kernel_files} PROPERTIES COMPILE_OPTIONS "${cpu_kernel_options}")
 

@@ -59,6 +59,21 @@ static const float *first_tap_of(const cv_cpu_layer *layer, const source *x, con
     return x->data + offset;
 }
 
+// After its last panel, a strip of one long row is most likely followed by the next strip.
+static void look_ahead(const walk *w, const stage *s, product *job) {
+    const cv_cpu_view *x = &w->chain->x;
+    const cv_cpu_slide *across = &s->layer->slides[CV_COLUMNS];
+    if (w->chain->strips == 1 && w->chain->step_rows >= s->layer->slides[CV_ROWS].outputs) return;
+    job->upcoming = NULL;
+    if (s != w->stages || across->taps > 1 || across->stride > 1 || s->layer->slides[CV_ROWS].inputs > 1 ||
+        x->channel_step != 1)
+        return;
+    place next = w->image;
+    next.at[CV_COLUMNS] = s->columns.end;
+    job->upcoming = view_row(w->pointers, x, &next).data;
+    job->upcoming_floats = cv_larger(length_of(s->columns) * x->steps[CV_COLUMNS], 0);
+}
+
 static void run_dense(const walk *w, const stage *s, const source *x, range rows, sink to) {
     const cv_cpu_layer *layer = s->layer;
     const cv_cpu_slide *slides = layer->slides;
@@ -85,8 +100,8 @@ static void run_dense(const walk *w, const stage *s, const source *x, range rows
         job.x.data = (float *)corner + group * depth;
         job.bias = weights + (group * cv_round_up(layer->outputs, LANES) + channel) * (1 + weight_rows);
         job.weights = job.bias + width;
-        job.upcoming = panel + 1 < s->panels.end ? job.weights + weight_rows * width : NULL;
-        job.upcoming_floats = weight_rows * width;
+        job.upcoming = job.weights + weight_rows * width, job.upcoming_floats = weight_rows * width;
+        if (panel + 1 == s->panels.end) look_ahead(w, s, &job);
         job.to = sink_from(to, 0, 0, group * layer->outputs + channel - first);
         cv_multiply(&job);
     }
@@ -196,7 +211,9 @@ static void copy_input(const walk *w, const stage *s, int64_t plane, place from,
         from.at[CV_ROWS] = row;
         block to = {held_at(s, plane, row, columns.first), held_type(s),
                     s->buffer->steps[CV_COLUMNS] * (s->layer->bfloat ? 2 : 1), s->buffer->channel_step};
-        cv_copy_block(to, view_row(w->pointers, x, &from), rows_at_once * pixels, s->layer->groups * s->layer->inputs);
+        bool rounds = s->layer->bfloat && x->dtype == CONVOY_FLOAT32 && x->channel_step == 1;
+        (rounds ? cv_round_to_bfloats : cv_copy_block)(to, view_row(w->pointers, x, &from), rows_at_once * pixels,
+                                                       s->layer->groups * s->layer->inputs);
     }
 }
 

@@ -86,6 +86,15 @@ static void separate_three(float *restrict to, const float *restrict from, int64
 
 INLINE block as_floats(block b) { return (block){b.data, CONVOY_FLOAT32, b.row_step, b.column_step}; }
 
+static void widen_and_interleave_three(float *to, block from, int64_t pixels) {
+    float planes[3][CV_CPU_BLOCK];
+    for (int64_t first = 0; first < pixels; first += CV_CPU_BLOCK) {
+        int64_t count = cv_smaller(CV_CPU_BLOCK, pixels - first);
+        convert_rows(float_rows(planes[0], CV_CPU_BLOCK), swapped(block_from(from, first, 0)), 3, count);
+        interleave_three(to + 3 * first, planes[0], CV_CPU_BLOCK, count);
+    }
+}
+
 // Gives false if vectors do not suit the types or the layouts.
 static bool copy_vectors(block to, block from, int64_t rows, int64_t columns) {
     if (to.column_step != 1 || !cv_dtype_is_float(to.dtype)) return false;
@@ -107,6 +116,8 @@ static bool copy_vectors(block to, block from, int64_t rows, int64_t columns) {
     if (!cv_dtype_is_float(from.dtype) && from.dtype != CONVOY_UINT8) return false;
     if (from.column_step == 1)
         convert_rows(to, from, rows, columns);
+    else if (from.row_step == 1 && columns == 3 && to.row_step == 3 && to.dtype == CONVOY_FLOAT32)
+        widen_and_interleave_three(to.data, from, rows);
     else if (from.row_step == 1)
         convert_transposed(to, from, rows, columns);
     else

@@ -7,7 +7,10 @@
 #define cv_multiply CV_FOR_BUILD(cv_multiply)
 #define cv_depthwise CV_FOR_BUILD(cv_depthwise)
 #define cv_convolve_planar CV_FOR_BUILD(cv_convolve_planar)
+#define cv_round_to_bfloats CV_FOR_BUILD(cv_round_to_bfloats)
 #define cv_slide_window CV_FOR_BUILD(cv_slide_window)
+
+enum { LINE_BYTES = 64 };
 
 // Rows of pixels, each with its channels side by side.
 typedef struct grid {
@@ -49,6 +52,10 @@ typedef struct product {
 enum { PANEL_VECTORS = SUM_REGISTERS > 12 ? 4 : 3, CAN_TRANSFORM_TAPS = SUM_REGISTERS >= 6 * CV_CPU_TILE_GROUP };
 
 void cv_multiply(const product *job);
+
+// Makes a product's operand, from floats with their columns side by side. Subnormal numbers may become 0, as they do in
+// the product itself.
+void cv_round_to_bfloats(block to, block from, int64_t rows, int64_t columns);
 
 // One output row of a depthwise convolution or a pooling. Plane and row taps that fall outside the input are left out.
 typedef struct window_row {

@@ -10,6 +10,9 @@ typedef struct cursor {
     int64_t upcoming_step; // bytes for each row of weights that a tile goes through
 } cursor;
 
+// The cache lines prefetched with each row of weights. One vector leaves no load to spare.
+INLINE int lines_fetched(int vectors) { return vectors == 1 ? 0 : vectors * LANES > 32 ? 2 : 1; }
+
 INLINE vec multiply_add(vec sum, vec x, vec weights, bool bfloat) {
 #ifdef CV_BUILD_AVX512
     if (bfloat) return _mm512_dpbf16_ps(sum, (__m512bh)x, (__m512bh)weights);
@@ -37,7 +40,9 @@ INLINE void sum_tile(vec *sums, const product *job, const float *const *x, curso
                 for (int64_t end = k + job->depth; k < end; k++) {
                     vec w[PANEL_VECTORS];
                     UNROLLED for (int v = 0; v < shape.vectors; v++, weights += LANES) w[v] = load(weights);
-                    if (shape.vectors > 1) __builtin_prefetch(upcoming, 0, 2), upcoming += at->upcoming_step;
+                    UNROLLED for (int line = 0; line < lines_fetched(shape.vectors); line++)
+                        __builtin_prefetch(upcoming + line * LINE_BYTES, 0, 2);
+                    if (lines_fetched(shape.vectors)) upcoming += at->upcoming_step;
                     UNROLLED for (int p = 0, i = 0; p < shape.pixels; p++) {
                         vec input = broadcast(x[p] + k);
                         UNROLLED for (int v = 0; v < shape.vectors; v++, i++) sums[i] =
@@ -101,6 +106,20 @@ SHAPES(DEFINE_FLOATS)
 SHAPES(DEFINE_BFLOATS)
 static tile_function *const functions[2][PANEL_VECTORS][TILE_PIXELS(1)] = {SHAPES(LIST_FLOATS) SHAPES(LIST_BFLOATS)};
 
+void cv_round_to_bfloats(block to, block from, int64_t rows, int64_t columns) {
+#ifdef CV_BUILD_AVX512
+    for (int64_t row = 0; row < rows; row++) {
+        const float *x = (float *)from.data + row * from.row_step;
+        uint16_t *y = (uint16_t *)to.data + row * to.row_step;
+        for (int64_t c = 0; c < columns; c += LANES)
+            _mm256_mask_storeu_epi16(y + c, first_lanes(lanes_of(columns - c)),
+                                     (__m256i)_mm512_cvtneps_pbh(load_part(x + c, lanes_of(columns - c))));
+    }
+#else
+    cv_copy_block(to, from, rows, columns);
+#endif
+}
+
 static bool is_even(grid g, int64_t columns) { return !g.data || g.row_step == columns * g.pixel_step; }
 
 void cv_multiply(const product *job) {
@@ -115,7 +134,8 @@ void cv_multiply(const product *job) {
                  .upcoming = (const char *)(job->upcoming ? job->upcoming : job->weights)};
     int64_t steps = tiles * job->rows / rows_at_once * job->taps[0] * job->taps[1] * job->taps[2] * job->depth;
     if (job->upcoming)
-        at.upcoming_step = cv_smaller(cv_divide_up(job->upcoming_floats * (int64_t)sizeof(float), steps), 64);
+        at.upcoming_step = cv_smaller(cv_divide_up(job->upcoming_floats * (int64_t)sizeof(float), steps),
+                                      lines_fetched((int)vectors) * LINE_BYTES);
     for (int64_t row = 0; row < job->rows; row += rows_at_once) {
         at.x = job->x.data + row * job->x.row_step;
         at.columns_left = job->columns;

@@ -108,7 +108,11 @@ INLINE void run_pass(piece *p, cv_reduction kind, summand what, const float *cen
             vec value = load_part(x + i, lanes_of(count - i));
             if (what != VALUE) value -= load(centres + i);
             value = summand_of(what, value);
-            store_part(lanes + i, combine(kind, load(lanes + i), value), lanes_of(count - i));
+            value = combine(kind, load(lanes + i), value);
+            if (count - i >= LANES)
+                store(lanes + i, value); // which, unlike a part, the next load need not wait for
+            else
+                store_part(lanes + i, value, (int)(count - i));
         }
         if (++chunks % CHUNKS_PER_FOLD == 0) fold(p, kind, lanes, totals);
     }

@@ -7,15 +7,17 @@
 enum { GROUP = CV_CPU_TILE_GROUP, GROUP_FLOATS = MAX_SIDE * MAX_SIDE * GROUP * LANES };
 
 // The first output of a tile. Its others lie a dilation apart.
-static place place_of_tile(const cv_cpu_winograd *w, int64_t index) {
-    const cv_cpu_slide *slides = w->layer.slides;
-    place p = {0};
-    p.at[CV_COLUMNS] = take_coordinate(&index, slides[CV_COLUMNS].dilation);
-    p.at[CV_COLUMNS] += take_coordinate(&index, w->tiles_across) * w->tile * slides[CV_COLUMNS].dilation;
-    p.at[CV_ROWS] = take_coordinate(&index, slides[CV_ROWS].dilation);
-    p.at[CV_ROWS] += take_coordinate(&index, w->tiles_down) * w->tile * slides[CV_ROWS].dilation;
-    p.batch[0] = index;
-    return p;
+typedef struct corner {
+    int64_t image, row, column;
+} corner;
+
+INLINE corner corner_of(const cv_cpu_winograd *w, int64_t index) {
+    int64_t down = w->layer.slides[CV_ROWS].dilation, across = w->layer.slides[CV_COLUMNS].dilation;
+    int64_t column = take_coordinate(&index, across);
+    column += take_coordinate(&index, w->tiles_across) * w->tile * across;
+    int64_t row = take_coordinate(&index, down);
+    row += take_coordinate(&index, w->tiles_down) * w->tile * down;
+    return (corner){index, row, column};
 }
 
 // A bit for each of a tile's inputs along one axis that is not padding.
@@ -43,13 +45,22 @@ INLINE void transform_input_vector(float *to, int64_t step, grid x, unsigned row
     }
 }
 
-INLINE void transform_input_tile(const cv_pointers *pointers, const cv_cpu_winograd *w, place p, float *to, int tile) {
+// The part of a view that a tile covers, from a row and column on.
+INLINE grid tile_of(const cv_pointers *pointers, const cv_cpu_view *view, const cv_cpu_slide *slides, int64_t image,
+                    int64_t row, int64_t column) {
+    int64_t offset =
+        view->offset + image * view->batch_steps[0] + row * view->steps[CV_ROWS] + column * view->steps[CV_COLUMNS];
+    return (grid){(float *)pointers->at[view->pointer] + offset, view->steps[CV_ROWS] * slides[CV_ROWS].dilation,
+                  view->steps[CV_COLUMNS] * slides[CV_COLUMNS].dilation};
+}
+
+INLINE void transform_input_tile(const cv_pointers *pointers, const cv_cpu_winograd *w, const corner *at, float *to,
+                                 int tile) {
     const cv_cpu_slide *slides = w->layer.slides;
-    p.at[CV_ROWS] -= slides[CV_ROWS].pad, p.at[CV_COLUMNS] -= slides[CV_COLUMNS].pad;
-    unsigned rows = inputs_present(&slides[CV_ROWS], p.at[CV_ROWS], tile + 2);
-    unsigned columns = inputs_present(&slides[CV_COLUMNS], p.at[CV_COLUMNS], tile + 2);
-    grid x = view_grid(pointers, &w->x, &p);
-    x.row_step *= slides[CV_ROWS].dilation, x.pixel_step *= slides[CV_COLUMNS].dilation;
+    int64_t row = at->row - slides[CV_ROWS].pad, column = at->column - slides[CV_COLUMNS].pad;
+    unsigned rows = inputs_present(&slides[CV_ROWS], row, tile + 2),
+             columns = inputs_present(&slides[CV_COLUMNS], column, tile + 2);
+    grid x = tile_of(pointers, &w->x, slides, at->image, row, column);
     int64_t channel = 0, channels = w->layer.inputs, step = w->input_step;
     int64_t spread = w->transforms_taps ? GROUP_FLOATS / LANES : 1;
     if ((rows & columns) == (1U << (tile + 2)) - 1)
@@ -82,23 +93,26 @@ static int outputs_present(const cv_cpu_slide *slide, int64_t first, int tile) {
 }
 
 // Only undilated layers have a formula, or an output that cannot be written in place.
-INLINE void transform_sums_tile(const cv_pointers *pointers, const cv_cpu_winograd *w, place p, const float *sums,
-                                const float *bias, int tile) {
+INLINE void transform_sums_tile(const cv_pointers *pointers, const cv_cpu_winograd *w, const corner *at,
+                                int64_t first_channel, const float *sums, const float *bias, int tile) {
     const cv_cpu_layer *layer = &w->layer;
-    int64_t down = layer->slides[CV_ROWS].dilation, across = layer->slides[CV_COLUMNS].dilation;
-    int rows = outputs_present(&layer->slides[CV_ROWS], p.at[CV_ROWS], tile);
-    int columns = outputs_present(&layer->slides[CV_COLUMNS], p.at[CV_COLUMNS], tile);
-    int64_t channels = cv_smaller(layer->panel, layer->outputs - p.channel);
+    const cv_cpu_epilogue *epilogue = &layer->epilogue;
+    int rows = outputs_present(&layer->slides[CV_ROWS], at->row, tile),
+        columns = outputs_present(&layer->slides[CV_COLUMNS], at->column, tile);
+    int64_t channels = cv_smaller(layer->panel, layer->outputs - first_channel);
     float result[MAX_TILE * MAX_TILE * PANEL_VECTORS * LANES];
-    grid y = w->writes_in_place ? view_grid(pointers, &w->y, &p) : (grid){result, tile * channels, channels};
-    sink to = sink_into(y, pointers, &layer->epilogue, &p);
-    to.y.row_step *= down, to.y.pixel_step *= across, to.addend.row_step *= down, to.addend.pixel_step *= across;
+    sink to = {.y = {result, tile * channels, channels}, .finish = &epilogue->finish};
+    if (w->writes_in_place)
+        to.y = grid_from(tile_of(pointers, &w->y, layer->slides, at->image, at->row, at->column), 0, 0, first_channel);
+    if (to.finish->adds_before || to.finish->adds_after)
+        to.addend = grid_from(tile_of(pointers, &epilogue->operands[1], layer->slides, at->image, at->row, at->column),
+                              0, 0, first_channel);
     for (int64_t channel = 0; channel < channels; channel += LANES)
         transform_sums_vector(sink_from(to, 0, 0, channel), sums + channel, w->sums_step, load(bias + channel), rows,
                               (tile_shape){tile, 1, columns, lanes_of(channels - channel)});
-    if (w->writes_in_place && !layer->epilogue.formula.count) return;
-    complete(pointers, &layer->epilogue, w->writes_in_place ? NULL : &w->y, y,
-             (region){p, rows, columns, channels, false});
+    if (w->writes_in_place && !epilogue->formula.count) return;
+    region done = {{{at->image}, {0, at->row, at->column}, first_channel}, rows, columns, channels, false};
+    complete(pointers, epilogue, w->writes_in_place ? NULL : &w->y, to.y, done);
 }
 
 // One panel's multiplications: for each position, all the block's tiles times that position's weights.
@@ -150,7 +164,7 @@ INLINE void multiply_row_by_taps(panel_job *p, int64_t first_tile, int row, bool
     UNROLLED for (int i = 0; i < MAX_SIDE * GROUP; i++) sums[i / GROUP][i % GROUP] = (vec){0};
     for (int64_t left = depth; left > 0; left -= LANES, x += GROUP_FLOATS) {
         for (const float *at = x, *end = x + lanes_of(left); at < end; at++, taps += 9 * LANES) {
-            __builtin_prefetch(upcoming, 0, 2), __builtin_prefetch(upcoming + 64, 0, 2);
+            __builtin_prefetch(upcoming, 0, 2), __builtin_prefetch(upcoming + LINE_BYTES, 0, 2);
             upcoming += p->upcoming_step;
             add_taps(sums, at, taps, point, is_outer);
         }
@@ -184,11 +198,11 @@ INLINE void run_block(const cv_pointers *pointers, const cv_cpu_winograd *w, int
     if (w->transforms_taps && count % GROUP)
         memset(inputs + count / GROUP * GROUP * positions * depth, 0,
                (size_t)(GROUP * positions * depth) * sizeof(float));
-    place places[CV_CPU_MAX_WINOGRAD_TILES];
+    corner corners[CV_CPU_MAX_WINOGRAD_TILES];
     for (int64_t t = 0; t < count; t++) {
-        places[t] = place_of_tile(w, tiles.first + t);
+        corners[t] = corner_of(w, tiles.first + t);
         int64_t offset = w->transforms_taps ? t / GROUP * GROUP * positions * depth + t % GROUP * LANES : t * depth;
-        transform_input_tile(pointers, w, places[t], inputs + offset, tile);
+        transform_input_tile(pointers, w, &corners[t], inputs + offset, tile);
     }
 
     for (int64_t channel = panels.first * layer->panel; channel < panels.end * layer->panel; channel += layer->panel) {
@@ -200,10 +214,8 @@ INLINE void run_block(const cv_pointers *pointers, const cv_cpu_winograd *w, int
             multiply_by_taps(&p);
         else
             multiply_by_transformed(&p, positions);
-        for (int64_t t = 0; t < count; t++) {
-            places[t].channel = channel;
-            transform_sums_tile(pointers, w, places[t], sums + t * width, bias, tile);
-        }
+        for (int64_t t = 0; t < count; t++)
+            transform_sums_tile(pointers, w, &corners[t], channel, sums + t * width, bias, tile);
     }
 }
 

@@ -6,7 +6,7 @@
 
 static const double cycles_per_microsecond = 3500, handoff_microseconds = 1.5, launch_microseconds = 0.2;
 // Bytes that one core gets in a cycle.
-static const double from_own_cache = 48, from_shared_cache = 20, from_other_core = 5, from_memory = 5;
+static const double from_own_cache = 48, from_shared_cache = 20, from_other_core = 5, from_memory = 7;
 // The part of the shorter of computing and fetching that the longer does not hide.
 static const double unhidden = 0.4;
 
@@ -15,7 +15,7 @@ static double panel_cycles(const cv_cpu_kernels *kernels, double pixels, int64_t
     int64_t count = cv_divide_up(channels, kernels->lanes);
     double vectors = (double)count, tiles = ceil(pixels / kernels->tile_pixels[count]), height = pixels / tiles;
     // Two multiplications or two loads a cycle, four cycles before a sum can be added to again, and a loop.
-    double step = fmax(fmax(height * vectors, height + vectors + 1) / 2, 4) + 0.1 * vectors + 0.3;
+    double step = fmax(fmax(height * vectors, height + vectors + 1) / 2, 4) + 0.06 * height + 0.15;
     return tiles * (depth * step + 15 + 2 * height) + 30;
 }
 

@@ -249,7 +249,7 @@ static double estimate(const draft *d, int threads) {
     load.cycles = (load.cycles + 300) * turns;
     if (first->kind != CV_CPU_DENSE || first->groups > 1) input_floats *= share;
     load.local_bytes = (input_floats + output_floats * last->epilogue.operand_count) * sizeof(float) * turns;
-    load.foreign_bytes = input_floats * sizeof(float) * turns * (1 - 1 / (double)chain->parts);
+    load.foreign_bytes = (input_floats + output_floats) * sizeof(float) * turns * (1 - 1 / (double)chain->parts);
     return cv_cpu_load_microseconds(d->problem, &load, threads) + packing;
 }
 

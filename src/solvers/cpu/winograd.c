@@ -13,7 +13,7 @@ enum {
 
 enum { LEAST_INPUTS = 8 }; // with fewer channels the transforms cost more than they save
 
-static const double group_cycles = 118; // for a group of tiles, one input channel and a vector of taps
+static const double group_cycles = 135; // for a group of tiles, one input channel and a vector of taps
 
 static bool applies(const cv_cpu_node *d) {
     const cv_cpu_layer *layer = &d->layer;
@@ -79,7 +79,7 @@ static double estimate(const cv_problem *problem, const cv_cpu_node *d, const cv
                             (w->transforms_taps ? 9 : positions) * inputs * (double)channels * sizeof(float),
                         .weight_passes = turns,
                         .local_bytes = input_bytes * (1 + (double)(channels * layer->epilogue.operand_count) / inputs),
-                        .foreign_bytes = input_bytes * (1 - 1 / (double)w->parts)};
+                        .foreign_bytes = input_bytes * (1 + (double)channels / inputs) * (1 - 1 / (double)w->parts)};
     double packing =
         d->packs_every_run ? cv_cpu_packing_microseconds(problem, load.weight_bytes * (double)w->parts) : 0;
     return cv_cpu_load_microseconds(problem, &load, threads) + packing;
