@@ -42,7 +42,8 @@ static convoy_status try_timed(chooser *c, const cv_conv_timed *timed) {
 }
 
 static convoy_status choose_estimated(chooser *c) {
-    for (int i = 0; i < c->offers.configs.count && !c->has_chosen; i++) CV_TRY(try_config(c, &c->offers.configs.items[i]));
+    for (int i = 0; i < c->offers.configs.count && !c->has_chosen; i++)
+        CV_TRY(try_config(c, &c->offers.configs.items[i]));
     return CONVOY_OK;
 }
 
@@ -54,7 +55,8 @@ static convoy_status choose_loaded(chooser *c) {
     for (int i = 0; i < c->offers.configs.count && !c->has_chosen && config[i].microseconds <= bearable; i++) {
         CV_TRY(try_config(c, &config[i]));
         if (!c->has_chosen) continue;
-        bearable = fmin(bearable, fmax(slower_ratio * config[i].microseconds, config[i].microseconds + slower_microseconds));
+        bearable =
+            fmin(bearable, fmax(slower_ratio * config[i].microseconds, config[i].microseconds + slower_microseconds));
         c->has_chosen = cv_recipe_is_loaded(c->routine->recipes, c->problem->setting->device);
     }
     return CONVOY_OK;

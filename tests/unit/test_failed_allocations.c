@@ -128,7 +128,8 @@ static convoy_status convolve(convoy_conv **conv, convoy_conv_call *call) {
     const convoy_conv_descriptor descriptor = test_square(CONVOY_FLOAT32, 1, 1, 1, SIDE, 3);
     CV_TRY(convoy_conv_create(call->stream.device, &descriptor, NULL, conv));
     CV_TRY(convoy_conv_filter_create(*conv, call->stream, input, input, &call->filter));
-    CV_TRY(convoy_conv_find(*conv, CONVOY_CONV_FORWARD, call, CONVOY_SEARCH_QUICK, &(convoy_conv_result){0}, 1, &(int){0}));
+    CV_TRY(convoy_conv_find(*conv, CONVOY_CONV_FORWARD, call, CONVOY_SEARCH_QUICK, &(convoy_conv_result){0}, 1,
+                            &(int){0}));
     CV_TRY(convoy_conv_run(*conv, CONVOY_CONV_FORWARD, call));
     return convoy_conv_backward(*conv, call);
 }
@@ -139,8 +140,15 @@ static void a_convolution(void **state) {
     long failing = 0;
     for (bool is_reached = true; is_reached; failing++) {
         convoy_conv *conv = NULL;
-        convoy_conv_call call = {.stream.device.kind = CONVOY_DEVICE_CPU, .x = input, .dy = input, .y = outputs[0], .dx = outputs[1],
-                                 .dweights = outputs[2], .dbias = outputs[3], .scales = true, .alpha = 2};
+        convoy_conv_call call = {.stream.device.kind = CONVOY_DEVICE_CPU,
+                                 .x = input,
+                                 .dy = input,
+                                 .y = outputs[0],
+                                 .dx = outputs[1],
+                                 .dweights = outputs[2],
+                                 .dbias = outputs[3],
+                                 .scales = true,
+                                 .alpha = 2};
         countdown = failing;
         convoy_status status = convolve(&conv, &call);
         is_reached = atomic_exchange(&countdown, 0) <= 0;

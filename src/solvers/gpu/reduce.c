@@ -134,8 +134,10 @@ static convoy_status offer_general(const reduction *r, cv_config_list *configs) 
     CV_TRY(CV_APPEND(configs, config));
     // Few long sums, such as the gradient of a bias, would leave most of the GPU idle.
     const int least_rounds = 8;
-    int64_t filling = 4 * (int64_t)r->frame.problem->target->processors / cv_divide_up(s.groups.count, config.numbers[TEAMS]);
-    config.numbers[PARTS] = (int)cv_smaller(cv_smaller(filling, count_rounds(&s, config.numbers) / least_rounds), MOST_PARTS);
+    int64_t filling =
+        4 * (int64_t)r->frame.problem->target->processors / cv_divide_up(s.groups.count, config.numbers[TEAMS]);
+    config.numbers[PARTS] =
+        (int)cv_smaller(cv_smaller(filling, count_rounds(&s, config.numbers) / least_rounds), MOST_PARTS);
     if (r->normalizes || config.numbers[PARTS] < 2) return CONVOY_OK;
     config.microseconds = estimate(r, &s, config.numbers, cv_problem_work(r->frame.problem).bytes);
     return CV_APPEND(configs, config);
