@@ -9,8 +9,14 @@ from test_onnx_operators import oracle
 BOXES = 40
 CONSTANTS = {
     **{name: np.array([number]) for name, number in {"zero": 0, "one": 1, "two": 2, "four": 4, "minus": -1}.items()},
-    "i0": np.int64(0), "i1": np.int64(1), "i2": np.int64(2), "count": np.int64(BOXES),
-    "least": np.float32(0.5), "overlap": np.float32(0.2), "limit": np.int64(6), "pairs": np.array([-1, 2]),
+    "i0": np.int64(0),
+    "i1": np.int64(1),
+    "i2": np.int64(2),
+    "count": np.int64(BOXES),
+    "least": np.float32(0.5),
+    "overlap": np.float32(0.2),
+    "limit": np.int64(6),
+    "pairs": np.array([-1, 2]),
 }
 
 # `rows` are the coordinates of the boxes whose best score passes, and `kept` are those boxes.
