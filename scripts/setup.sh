@@ -50,7 +50,7 @@ install_nvrtc() {
 
 set_up() {
     local packages=(build-essential cmake libjansson-dev libjpeg-dev libpng-dev libprotobuf-c-dev libxxhash-dev
-        protobuf-c-compiler python3-venv ca-certificates)
+        libzmq3-dev protobuf-c-compiler python3-venv ca-certificates)
     [[ $1 == demo ]] || packages+=(libcmocka-dev)
     [[ $1 != ci ]] || packages+=(clang clang-format clang-tidy git libclang-rt-dev gcc-aarch64-linux-gnu
         libc6-dev-arm64-cross)
