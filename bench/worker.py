@@ -52,7 +52,7 @@ def measure(peer: Peer, case: Case, seconds: float) -> Result:
 def peer_maker(case: Case, settings: Settings, await_turn: AwaitTurn) -> Callable[[str], Peer]:
     def on_cpu(name: str) -> Peer:
         await_turn()
-        return cpu_peers.make(name, case, settings.threads)
+        return cpu_peers.make(name, case, settings.threads, settings.precision)
 
     if all(name in CPU_PEERS for name in settings.peers):
         return on_cpu

@@ -10,7 +10,7 @@ typedef struct convoy_plan convoy_plan;
 typedef struct convoy_context convoy_context;
 
 typedef enum convoy_tune {
-    CONVOY_TUNE_QUICK, // times the few most promising kernels for each layer
+    CONVOY_TUNE_QUICK, // on a GPU, times the few most promising kernels for each layer; on the CPU, as off
     CONVOY_TUNE_OFF,   // times nothing, and so makes the same choices on every run
     CONVOY_TUNE_FULL,
 } convoy_tune;

@@ -15,7 +15,7 @@ typedef struct effort {
 } effort;
 
 static const effort gpu_efforts[] = {[CONVOY_TUNE_QUICK] = {2, 3, 2, 0.004}, [CONVOY_TUNE_FULL] = {5, 4, 4, 0.006}};
-static const effort cpu_efforts[] = {[CONVOY_TUNE_QUICK] = {1, 3, 0, 0.03}, [CONVOY_TUNE_FULL] = {4, 3, 0, 0.15}};
+static const effort cpu_effort = {4, 3, 0, 0.15};
 
 typedef struct search {
     cv_sites *sites;
@@ -207,7 +207,7 @@ convoy_status cv_search_kernels(cv_sites *sites, const cv_tune_options *options)
     size_t kinds = (size_t)sites->kinds.count, places = (size_t)sites->sites.count;
     search s = {.sites = sites,
                 .options = options,
-                .effort = (options->target->is_gpu ? gpu_efforts : cpu_efforts)[options->effort],
+                .effort = options->target->is_gpu ? gpu_efforts[options->effort] : cpu_effort,
                 .candidates = calloc(kinds, sizeof(cv_candidates)),
                 .trials = calloc(kinds, sizeof(cv_candidate *)),
                 .wanted = calloc(kinds, sizeof(bool)),

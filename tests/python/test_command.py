@@ -177,7 +177,15 @@ def test_a_result_that_cannot_be_written_is_a_failure(convoy, model, image):
 def test_tuning_shows_progress_on_a_terminal_and_clears_it(convoy, device, model, tmp_path):
     screen, terminal = pty.openpty()
     cold = os.environ | {"CONVOY_CACHE_DIR": str(tmp_path / "cache")}
-    convoy("inspect", model, "--device", device, stderr=terminal, env=cold)
+    convoy(
+        "inspect",
+        model,
+        "--device",
+        device,
+        "--tune=full" if device == "cpu" else "--tune=quick",
+        stderr=terminal,
+        env=cold,
+    )
     os.close(terminal)
     shown = os.read(screen, 1 << 16).decode()
     os.close(screen)
@@ -187,4 +195,10 @@ def test_tuning_shows_progress_on_a_terminal_and_clears_it(convoy, device, model
 
 def test_verbose_shows_the_librarys_log(convoy, model, tmp_path):
     cold = os.environ | {"CONVOY_CACHE_DIR": str(tmp_path / "cache")}
-    assert convoy("inspect", model, "--device=cpu", "-vv", env=cold).stderr.startswith("convoy: ")
+    assert convoy("inspect", model, "--device=cpu", "--tune=full", "-vv", env=cold).stderr.startswith("convoy: ")
+
+
+def test_by_default_the_cpu_starts_without_timing_anything(convoy, model, tmp_path):
+    cold = os.environ | {"CONVOY_CACHE_DIR": str(tmp_path / "cache")}
+    assert "timed" not in convoy("inspect", model, "--device=cpu", "-vv", env=cold).stderr
+    assert "timed" in convoy("inspect", model, "--device=cpu", "--tune=full", "-vv", env=cold).stderr

@@ -114,7 +114,7 @@ static void a_plan_on_several_streams(void **state) {
 static void a_tuned_plan(void **state) {
     (void)state;
     convoy_model_options options = test_branches_options();
-    options.tune = CONVOY_TUNE_QUICK;
+    options.tune = options.device.kind == CONVOY_DEVICE_CPU ? CONVOY_TUNE_FULL : CONVOY_TUNE_QUICK;
     sweep(through_a_context, &options);
 }
 
