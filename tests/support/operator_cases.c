@@ -330,9 +330,41 @@ static void add_matmuls(test_suite *suite) {
     finish(suite, TEST_DENSE, 2);
 }
 
+// Small whole numbers, so that scores tie and overlaps are exact. Some boxes are flat, and some scores are NaN.
+static void fill_tied_boxes(int input, const cv_tensor *tensor, void *data, test_random *random) {
+    for (int64_t i = 0; i < cv_tensor_elements(tensor); i++) {
+        int64_t number = test_random_between(random, 0, 24);
+        cv_store_float(data, tensor->dtype, i, input == 1 && number == 0 ? NAN : (float)number);
+    }
+}
+
+static void add_suppression(test_suite *suite, convoy_dtype dtype, int64_t count, cv_op op, unsigned layouts) {
+    test_graph *g = test_case_start(suite, "at most %d of %d boxes", (int)op.suppress.limit, (int)count);
+    int boxes = test_input(g, dtype, CV_DIMS(2, count, 4)), scores = test_input(g, dtype, CV_DIMS(2, 3, count));
+    op.kind = CV_OP_SUPPRESS;
+    cv_build_node(&g->builder, &op, CV_VALUES(boxes, scores));
+    test_case_finish(suite,
+                     (test_case_options){.layouts = layouts, .builds = TEST_EITHER_BUILD, .fill = fill_tied_boxes});
+}
+
+static void add_compaction(test_suite *suite, int64_t length, unsigned layouts) {
+    test_graph *g = test_case_start(suite, "%d flags", (int)length);
+    int count, flags = test_input(g, CONVOY_BOOL, CV_DIMS(length));
+    cv_build_pair(&g->builder, &(cv_op){.kind = CV_OP_COMPACT}, 1, &flags, &count);
+    test_case_finish(suite, (test_case_options){.layouts = layouts, .builds = TEST_EITHER_BUILD});
+}
+
+static void add_selections(test_suite *suite) {
+    add_suppression(suite, F32, 700, (cv_op){.suppress = {20, 0.3F, NAN, false}}, TEST_DENSE);
+    add_suppression(suite, F16, 300, (cv_op){.suppress = {300, 0.1F, 20, true}}, TEST_AWKWARD);
+    add_compaction(suite, 1, TEST_AWKWARD);
+    add_compaction(suite, 10000, TEST_AWKWARD);
+    add_compaction(suite, 1100000, TEST_DENSE);
+}
+
 const test_family test_operator_families[TEST_OPERATOR_FAMILIES] = {
     {"pointwise", add_pointwise}, {"reductions", add_reductions},     {"normalizations", add_normalizations},
     {"pools", add_pools},         {"resamples", add_resamples},       {"lookups", add_lookups},
     {"samplers", add_samplers},   {"convolutions", add_convolutions}, {"matmuls", add_matmuls},
-    {"gradients", add_gradients},
+    {"gradients", add_gradients}, {"selections", add_selections},
 };
