@@ -61,6 +61,7 @@ const cv_onnx_operator cv_onnx_operators[] = {
     {"HardSwish", cv_translate_hard_swish, 0, 1, 1, 1, "", NULL},
     {"Identity", cv_translate_identity, 0, 1, 1, 1, "", NULL},
     {"InstanceNormalization", cv_translate_instance_norm, 0, 3, 3, 1, "epsilon", NULL},
+    {"IsNaN", cv_translate_is_nan, 0, 1, 1, 1, "", NULL},
     {"LRN", cv_translate_lrn, 0, 1, 1, 1, "alpha beta bias size", NULL},
     {"LayerNormalization", cv_translate_layer_norm, 0, 2, 3, 3, "axis epsilon stash_type", NULL},
     {"LeakyRelu", cv_translate_leaky_relu, 0, 1, 1, 1, "alpha", NULL},

@@ -55,6 +55,13 @@ int cv_translate_not(cv_translation *t) {
     return cv_build_expression(&e, cv_term_with_number(&e, CV_TERM_EQUAL, read_like(t, &e, 0, CONVOY_BOOL), 0));
 }
 
+int cv_translate_is_nan(cv_translation *t) {
+    cv_expression e = {.builder = t->builder};
+    int x = read_float(t, &e),
+        unequal = cv_term_with_number(&e, CV_TERM_EQUAL, cv_term_binary(&e, CV_TERM_EQUAL, x, x), 0);
+    return cv_build_expression(&e, cv_term_cast(&e, unequal, CONVOY_BOOL));
+}
+
 int cv_translate_where(cv_translation *t) {
     cv_expression e = {.builder = t->builder};
     convoy_dtype dtype = cv_onnx_input_tensor(t, 1).dtype;

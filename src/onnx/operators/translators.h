@@ -25,9 +25,10 @@ cv_translator cv_translate_softmax, cv_translate_batch_norm, cv_translate_instan
 
 // pointwise.c
 cv_translator cv_translate_unary, cv_translate_erf, cv_translate_arithmetic, cv_translate_comparison,
-    cv_translate_mirrored_comparison, cv_translate_not, cv_translate_where, cv_translate_cast, cv_translate_mod,
-    cv_translate_pow, cv_translate_reciprocal, cv_translate_relu, cv_translate_clip, cv_translate_leaky_relu,
-    cv_translate_elu, cv_translate_hard_sigmoid, cv_translate_hard_swish, cv_translate_mish, cv_translate_gelu;
+    cv_translate_mirrored_comparison, cv_translate_not, cv_translate_is_nan, cv_translate_where, cv_translate_cast,
+    cv_translate_mod, cv_translate_pow, cv_translate_reciprocal, cv_translate_relu, cv_translate_clip,
+    cv_translate_leaky_relu, cv_translate_elu, cv_translate_hard_sigmoid, cv_translate_hard_swish, cv_translate_mish,
+    cv_translate_gelu;
 // The term for the remainder of a division that rounds down.
 int cv_onnx_floored_remainder(cv_expression *e, int a, int b);
 
