@@ -118,6 +118,8 @@ static convoy_status fold(cv_graph *graph, cv_node *node, const cv_tensor *tenso
     }
     for (int i = 0; i < node->output_count; i++)
         CV_TRY(cv_graph_add_constant(graph, &tensors[i], outputs[i].data, &node->outputs[i]));
+    if (node->op.kind == CV_OP_RESHAPE)
+        graph->values.items[node->outputs[0]].memo = cv_node_input(graph, node, 0)->memo;
     return CONVOY_OK;
 }
 

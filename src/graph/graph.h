@@ -8,13 +8,20 @@
 
 enum { CV_NONE = -1, CV_MAX_OUTPUTS = 2 };
 
+// Belongs to elements that never change and outlast all of a model's graphs, and saves each graph from reading them.
+typedef struct cv_memo {
+    _Atomic float magnitude; // 0 until it is known
+} cv_memo;
+
 typedef struct cv_value {
-    const char *name;     // in the model, or null
-    cv_tensor tensor;     // dense and row-major until the layout pass; a constant's stays so
-    const void *constant; // the elements, if they are known before the run
-    int producer;         // a node, or CV_NONE
-    int storage;          // set by the layout pass, as is the offset
-    int64_t offset;       // in elements
+    const char *name;                 // in the model, or null
+    cv_tensor tensor;                 // dense and row-major until the layout pass; a constant's stays so
+    const void *constant;             // the elements, if they are known before the run
+    const struct cv_scaling *scaling; // null, unless they have yet to be scaled: see constant.h
+    cv_memo *memo;                    // or null
+    int producer;                     // a node, or CV_NONE
+    int storage;                      // set by the layout pass, as is the offset
+    int64_t offset;                   // in elements
 } cv_value;
 
 typedef struct cv_node {

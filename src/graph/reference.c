@@ -114,6 +114,8 @@ static convoy_status evaluate_graph(const evaluation *e, const void *const *inpu
 
 convoy_status cv_reference_evaluate(const cv_graph *graph, const void *const *inputs, void *const *outputs,
                                     cv_reference_observer *observer, void *user) {
+    for (int i = 0; i < graph->values.count; i++)
+        if (graph->values.items[i].scaling) return CV_FAIL(CONVOY_ERROR_INTERNAL, "a constant has yet to be scaled");
     int64_t most_inputs = 1;
     for (int i = 0; i < graph->nodes.count; i++)
         most_inputs = cv_larger(most_inputs, graph->nodes.items[i].input_count);

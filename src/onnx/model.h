@@ -34,6 +34,7 @@ typedef struct cv_onnx_value {
     int readers, matrix_readers; // all of them, and those that multiply by it from the right
     bool transposed;             // an initializer was turned as it was loaded, for its matrix readers
     cv_onnx_tensor initializer;
+    cv_memo memo; // of the initializer, or of the tensor of a Constant node
 } cv_onnx_value;
 
 typedef struct cv_onnx_attribute {

@@ -36,14 +36,16 @@ static convoy_status add_inputs(const cv_translation *t, const convoy_shape *sha
 
 static convoy_status add_initializers(const cv_translation *t) {
     for (int i = 0; i < t->onnx->values.count; i++) {
-        const cv_onnx_value *value = &t->onnx->values.items[i];
+        cv_onnx_value *value = &t->onnx->values.items[i];
         const cv_onnx_tensor *initializer = &value->initializer;
         t->values[i] = CV_NONE;
         t->varying[i] = (cv_varying){.count = CV_NONE, .sketch = CV_NONE};
         if (value->readers == 0 || !(initializer->dense || initializer->sparse)) continue;
         CV_TRY(cv_graph_add_constant(t->builder->graph, &initializer->array.tensor, initializer->array.data,
                                      &t->values[i]));
-        if (!value->transposed) t->builder->graph->values.items[t->values[i]].name = value->name;
+        cv_value *added = &t->builder->graph->values.items[t->values[i]];
+        added->memo = &value->memo;
+        if (!value->transposed) added->name = value->name;
     }
     return CONVOY_OK;
 }
@@ -56,9 +58,10 @@ static convoy_status translate_node(cv_translation *t) {
     CV_TRY(t->builder->status);
     for (int i = 0; i < node->output_count; i++) {
         if (!cv_onnx_wants(t, i)) continue;
-        const cv_onnx_value *output = &t->onnx->values.items[node->outputs[i]];
+        cv_onnx_value *output = &t->onnx->values.items[node->outputs[i]];
         if (t->values[node->outputs[i]] == CV_NONE) return CV_INVALID("it has no output %d with these attributes", i);
         cv_value *value = &t->builder->graph->values.items[t->values[node->outputs[i]]];
+        if (value->constant && value->constant == node->tensor.array.data) value->memo = &output->memo;
         if (!value->name && !output->local) value->name = output->name;
     }
     return CONVOY_OK;

@@ -1,5 +1,7 @@
 #include "passes/editor.h"
 
+#include "graph/constant.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -142,6 +144,22 @@ convoy_status cv_edit_add_floats(cv_editor *editor, const cv_tensor *like, float
     *data = cv_graph_allocate(editor->graph, (size_t)cv_tensor_bytes(&tensor));
     if (!*data) return CONVOY_ERROR_OUT_OF_MEMORY;
     CV_TRY(cv_graph_add_constant(editor->graph, &tensor, *data, value));
+    return cover_values(editor);
+}
+
+convoy_status cv_edit_add_scaled(cv_editor *editor, int source, int64_t row_length, float **factors, int *value) {
+    const cv_value old = *cv_edit_value(editor, source);
+    const cv_tensor tensor = cv_tensor_dense(CONVOY_FLOAT32, old.tensor.rank, old.tensor.dims);
+    int64_t rows = cv_tensor_elements(&tensor) / row_length;
+    CV_TRY(cv_graph_charge(editor->graph, (double)cv_tensor_bytes(&tensor)));
+    cv_scaling *scaling = cv_graph_allocate(editor->graph, sizeof *scaling + (size_t)rows * sizeof(float));
+    if (!scaling) return CONVOY_ERROR_OUT_OF_MEMORY;
+    *scaling = (cv_scaling){old.scaling ? old.scaling->dtype : old.tensor.dtype, row_length, rows};
+    for (int64_t row = 0; row < rows; row++) scaling->factors[row] = old.scaling ? old.scaling->factors[row] : 1;
+    *factors = scaling->factors;
+    CV_TRY(cv_graph_add_constant(editor->graph, &tensor, old.constant, value));
+    cv_edit_value(editor, *value)->scaling = scaling;
+    cv_edit_value(editor, *value)->memo = old.memo;
     return cover_values(editor);
 }
 

@@ -59,6 +59,8 @@ convoy_status cv_edit_copy_output(cv_editor *editor, int output);
 
 // A float32 constant with the sizes of `like`, for the caller to fill.
 convoy_status cv_edit_add_floats(cv_editor *editor, const cv_tensor *like, float **data, int *value);
+// A constant that stands for `source` with each row of `row_length` elements scaled. The caller multiplies the factors.
+convoy_status cv_edit_add_scaled(cv_editor *editor, int source, int64_t row_length, float **factors, int *value);
 
 bool cv_same_sizes(const cv_tensor *a, const cv_tensor *b);
 cv_op cv_reshape_to(const cv_tensor *tensor);

@@ -103,21 +103,19 @@ static bool has_constant_parameters(const cv_editor *editor, const cv_node *conv
     return weights->constant && cv_tensor_elements(&weights->tensor) && (!bias || bias->constant);
 }
 
-// Replaces `*weights` by a copy in which each output channel is scaled.
+// Replaces `*weights` by weights in which each output channel is scaled.
 static convoy_status scale_weights(cv_editor *editor, const cv_op *op, const affine *channels, int *weights) {
     cv_value old = *cv_edit_value(editor, *weights);
     const int64_t *dims = old.tensor.dims, *strides = old.tensor.strides;
     int64_t groups = op->conv.groups, outputs = op->conv.transposed ? dims[1] * groups : dims[0], scaled = 0;
     for (int64_t k = 0; k < outputs; k++) scaled += channels[k].scale != 1;
     if (!scaled) return CONVOY_OK;
-    float *data;
-    CV_TRY(cv_edit_add_floats(editor, &old.tensor, &data, weights));
+    float *factors;
     int64_t length = strides[op->conv.transposed], elements = cv_tensor_elements(&old.tensor);
-    convoy_convert(data, CONVOY_FLOAT32, old.constant, old.tensor.dtype, (size_t)elements);
+    CV_TRY(cv_edit_add_scaled(editor, *weights, length, &factors, weights));
     for (int64_t row = 0; row < elements / length; row++) {
         int64_t k = op->conv.transposed ? row / dims[1] / (dims[0] / groups) * dims[1] + row % dims[1] : row;
-        float scale = (float)channels[k].scale;
-        for (int64_t i = 0; i < length; i++) data[row * length + i] *= scale;
+        factors[row] *= (float)channels[k].scale;
     }
     return CONVOY_OK;
 }

@@ -1,40 +1,9 @@
 #include "passes/range.h"
 
+#include "graph/constant.h"
 #include "passes/bound_formula.h"
 
 #include <math.h>
-#include <string.h>
-
-static const float largest_half = 65504, smallest_normal_half = 0x1p-14F;
-
-enum { BLOCK = 256 };
-
-// One bit of the exponent tells, so this runs at the speed of memory.
-static bool are_all_below_two(const float *block) {
-    uint32_t any = 0, bits;
-    for (int i = 0; i < BLOCK; i++) {
-        memcpy(&bits, &block[i], sizeof bits);
-        any |= bits;
-    }
-    return !(any >> 30 & 1);
-}
-
-// The largest finite magnitude, or if that is within the range of float16, some magnitude that is. Every weight of a
-// model comes through here for each new shape, so it skips the blocks that cannot change the verdict.
-static float largest_magnitude(const cv_value *value) {
-    int64_t count = cv_tensor_elements(&value->tensor);
-    float largest = 0;
-    for (int64_t first = 0; first < count; first += BLOCK) {
-        if (largest >= smallest_normal_half && value->tensor.dtype == CONVOY_FLOAT32 && first + BLOCK <= count &&
-            are_all_below_two((const float *)value->constant + first))
-            continue;
-        for (int64_t i = first; i < count && i < first + BLOCK; i++) {
-            float magnitude = fabsf(cv_load_float(value->constant, value->tensor.dtype, i));
-            if (isfinite(magnitude) && magnitude > largest) largest = magnitude;
-        }
-    }
-    return largest;
-}
 
 // What is known of a term or a value.
 typedef struct estimate {
@@ -43,9 +12,9 @@ typedef struct estimate {
 } estimate;
 
 static estimate of_magnitude(float magnitude) {
-    cv_range range = magnitude > largest_half && isfinite(magnitude)     ? CV_RANGE_HUGE
-                     : magnitude > 0 && magnitude < smallest_normal_half ? CV_RANGE_TINY
-                                                                         : 0;
+    cv_range range = magnitude > CV_LARGEST_HALF && isfinite(magnitude)     ? CV_RANGE_HUGE
+                     : magnitude > 0 && magnitude < CV_SMALLEST_NORMAL_HALF ? CV_RANGE_TINY
+                                                                            : 0;
     return (estimate){range, true, magnitude == 0};
 }
 
@@ -53,7 +22,7 @@ static estimate of_value(const cv_editor *editor, const cv_range *ranges, int va
     if (value == CV_NONE) return of_magnitude(0);
     const cv_value *v = cv_edit_value(editor, value);
     if (!v->constant) return (estimate){.range = ranges[value]};
-    return of_magnitude(v->tensor.dtype == CONVOY_FLOAT16 ? 1 : largest_magnitude(v));
+    return of_magnitude(v->tensor.dtype == CONVOY_FLOAT16 ? 1 : cv_constant_magnitude(v));
 }
 
 static cv_range of_sum(estimate a, estimate b) {

@@ -2,9 +2,11 @@
 
 #include "base/numbers.h"
 #include "base/parallel.h"
+#include "graph/constant.h"
 #include "plan/plan.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -109,12 +111,7 @@ static convoy_status prepare(cv_weights *weights, const cv_graph *graph) {
 static cv_hash content_of(cv_weights *weights, const cv_graph *graph, int number) {
     if (number == CV_NONE) return (cv_hash){0};
     cv_hash *content = &weights->contents.items[number];
-    if (cv_hash_equal(*content, (cv_hash){0})) {
-        const cv_value *value = &graph->values.items[number];
-        const cv_tensor *tensor = &value->tensor;
-        *content = cv_hash_bytes((cv_hash){tensor->dtype, 0}, tensor->dims, (size_t)tensor->rank * sizeof(int64_t));
-        *content = cv_hash_bytes(*content, value->constant, (size_t)cv_tensor_bytes(tensor));
-    }
+    if (cv_hash_equal(*content, (cv_hash){0})) *content = cv_constant_hash(&graph->values.items[number]);
     return *content;
 }
 
@@ -139,17 +136,25 @@ typedef struct batch {
     CV_LIST(missing) packings;
     int64_t bytes;
     char *host;
+    atomic_bool lacked_memory;
 } batch;
 
 static void pack(void *user, int64_t task, int slot) {
     (void)slot;
-    const batch *pending = user;
+    batch *pending = user;
     const missing *next = &pending->packings.items[task];
     const cv_value *sources[CV_PACKING_SOURCES] = {0};
-    for (int i = 0; i < next->packing->source_count; i++)
-        if (next->packing->sources[i] != CV_NONE) sources[i] = &pending->graph->values.items[next->packing->sources[i]];
+    cv_value expanded[CV_PACKING_SOURCES] = {0};
+    for (int i = 0; i < next->packing->source_count; i++) {
+        if (next->packing->sources[i] == CV_NONE) continue;
+        sources[i] = &pending->graph->values.items[next->packing->sources[i]];
+        if (!sources[i]->scaling) continue;
+        if (cv_constant_expand(sources[i], &expanded[i]) != CONVOY_OK) pending->lacked_memory = true;
+        sources[i] = &expanded[i];
+    }
     memset(pending->host + next->offset, 0, (size_t)next->bytes);
-    next->packing->fill(sources, next->packing->numbers, pending->host + next->offset);
+    if (!pending->lacked_memory) next->packing->fill(sources, next->packing->numbers, pending->host + next->offset);
+    for (int i = 0; i < CV_PACKING_SOURCES; i++) free((void *)expanded[i].constant);
 }
 
 static convoy_status fill_block(const cv_weights *weights, batch *pending, char *memory) {
@@ -158,8 +163,10 @@ static convoy_status fill_block(const cv_weights *weights, batch *pending, char 
     pending->host = is_staged ? aligned_alloc(CV_BUFFER_ALIGNMENT, (size_t)pending->bytes) : memory;
     if (!pending->host) return CV_OUT_OF_MEMORY();
     cv_parallel_for(pending->packings.count, cv_parallel_threads(), pack, pending);
-    if (!is_staged) return CONVOY_OK;
-    convoy_status status = convoy_memory_copy(weights->stream, memory, pending->host, (size_t)pending->bytes);
+    convoy_status status = pending->lacked_memory ? CV_OUT_OF_MEMORY() : CONVOY_OK;
+    if (!is_staged) return status;
+    if (status == CONVOY_OK)
+        status = convoy_memory_copy(weights->stream, memory, pending->host, (size_t)pending->bytes);
     if (status == CONVOY_OK) status = convoy_stream_synchronize(weights->stream);
     free(pending->host);
     return status;

@@ -1,5 +1,6 @@
 #include "support/passes.h"
 
+#include "graph/constant.h"
 #include "passes/passes.h"
 
 static const cv_tensor *tensor_of(const cv_graph *graph, int value) { return &graph->values.items[value].tensor; }
@@ -99,6 +100,12 @@ int test_passes(test_graph *g, test_passes_options options) {
     }
     assert_ok(cv_reference_evaluate(graph, (const void *const *)inputs, expected, NULL, NULL));
     assert_ok(cv_passes_run(graph, &(cv_pass_options){&(cv_target){.is_gpu = options.on_gpu}, options.precision}));
+    for (cv_value *value = graph->values.items; value < graph->values.items + graph->values.count; value++) {
+        if (!value->scaling) continue;
+        const cv_value scaled = *value;
+        assert_ok(cv_constant_expand(&scaled, value));
+        assert_ok(CV_APPEND(&graph->allocations, (void *)value->constant));
+    }
     int launches = run_in_place(graph, inputs, actual);
     for (int i = 0; i < graph->outputs.count; i++) {
         const cv_tensor *y = tensor_of(graph, graph->outputs.items[i]);
