@@ -288,6 +288,7 @@ static void run_stage(walk *w, int index, range rows, grid sums, const cv_cpu_vi
              (region){corner, length_of(rows), length_of(s->columns), length_of(channels_of(s)), w->chain->planar});
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the stages write to it
 static void lay_out_stages(walk *w, float *scratch, range columns) {
     for (int i = w->chain->layer_count - 1; i >= 0; i--) {
         const cv_cpu_layer *layer = &w->chain->layers[i];

@@ -59,7 +59,8 @@ static convoy_status add(cv_conv_variants *variants, const cv_conv_kind *kind, s
     // One that skipped its search must not stand in for it afterwards.
     v->is_retired = capturing && variants->setting->options.search && !v->routine.result.measured;
     v->next = variants->first;
-    *variant = variants->first = v;
+    variants->first = v;
+    *variant = v;
     return CONVOY_OK;
 }
 

@@ -65,11 +65,11 @@ typedef enum cv_border { CV_BORDER_ZEROS, CV_BORDER_EDGE, CV_BORDER_REFLECT } cv
 
 typedef struct cv_op {
     cv_op_kind kind;
+    // A convolution or matmul may round its two operands to this type. The default, float32, never rounds.
+    convoy_dtype operand_dtype;
     // A pointwise node's formula. For a convolution, matmul or normalisation, null or a float epilogue: its operand 0
     // is the node's own result (bias included), and the others are the node's last inputs, broadcast to the output.
     const cv_formula *formula;
-    // A convolution or matmul may round its two operands to this type. The default, float32, never rounds.
-    convoy_dtype operand_dtype;
     union {
         struct {
             cv_window window;

@@ -279,6 +279,7 @@ static convoy_status pool_rule(const cv_graph *graph, const cv_node *node, cv_te
 }
 
 static convoy_status check_table(const cv_value *positions, const cv_value *weights, int64_t size) {
+    REQUIRE(positions, "a resampled axis needs its positions");
     const cv_tensor *table = &positions->tensor;
     REQUIRE(positions->constant && table->dtype == CONVOY_INT32 && table->rank == 2 &&
                 (weights ? table->dims[1] > 0 : table->dims[1] == 1),

@@ -79,6 +79,7 @@ static bool multiplies_from_right(const cv_onnx_node *node) {
 static convoy_status prepare_node(cv_onnx *onnx, cv_onnx_node *node) {
     const cv_onnx_operator *op = node->op;
     while (node->input_count > 0 && node->inputs[node->input_count - 1] == CV_NONE) node->input_count--;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): reordering fills every place
     if (node->input_count > op->most_inputs || node->output_count > op->most_outputs)
         return CV_INVALID("%d inputs and %d outputs are more than it can have", node->input_count, node->output_count);
     for (int i = 0; i < op->least_inputs; i++)

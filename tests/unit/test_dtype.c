@@ -12,8 +12,8 @@ static uint16_t narrowed(convoy_dtype dtype, float value) {
 static void narrow_floats_round_to_nearest_even(void **state) {
     (void)state;
     for (convoy_dtype dtype = CONVOY_FLOAT16; dtype <= CONVOY_BFLOAT16; dtype++)
-        for (uint16_t bits = 0; bits < (dtype == CONVOY_FLOAT16 ? 0x7bff : 0x7f7f); bits++) {
-            const uint16_t pair[] = {bits, bits + 1};
+        for (int bits = 0; bits < (dtype == CONVOY_FLOAT16 ? 0x7bff : 0x7f7f); bits++) {
+            const uint16_t pair[] = {(uint16_t)bits, (uint16_t)(bits + 1)};
             float low = cv_load_float(pair, dtype, 0), middle = low + (cv_load_float(pair, dtype, 1) - low) / 2;
             assert_int_equal(narrowed(dtype, -low), bits | 0x8000);
             assert_int_equal(narrowed(dtype, nextafterf(middle, 0)), bits);

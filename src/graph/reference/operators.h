@@ -44,6 +44,7 @@ static inline cv_walk cv_walk_start(const cv_tensor *tensor, unsigned axes, cons
 
 static inline void cv_walk_next(cv_walk *walk) {
     for (int i = walk->rank - 1; i >= 0; i--) {
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a rank is at most CONVOY_MAX_RANK
         if (!(walk->axes >> i & 1)) continue;
         if (++walk->at[i] < walk->dims[i]) return;
         walk->at[i] = 0;

@@ -69,6 +69,7 @@ static void load(lanes *to, convoy_dtype dtype, run from, int count) {
     if (!cv_dtype_is_float(dtype))
         for (int i = 0; i < count; i++) to->integer[i] = cv_load_integer(from.data, from.dtype, i * from.stride);
     else if (from.dtype == CONVOY_FLOAT32)
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a formula reads only operands that its node has
         for (int i = 0; i < count; i++) to->real[i] = ((const float *)from.data)[i * from.stride];
     else
         for (int i = 0; i < count; i++) to->real[i] = cv_load_float(from.data, from.dtype, i * from.stride);

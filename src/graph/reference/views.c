@@ -46,6 +46,7 @@ void cv_array_copy(const cv_array *to, const cv_array *from) {
             from_step = cv_tensor_step(&from->tensor, axis);
     int64_t strip = to_step == 1 && from_step == 1 ? length : STRIP, start[CONVOY_MAX_RANK] = {0};
     for (; start[axis] < length; start[axis] += strip) {
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a rank is at most CONVOY_MAX_RANK
         CV_WALK(row, shape, ~(1U << axis), start) {
             copy_run(cv_address_of(to, row.at), to_step, cv_address_of(from, row.at), from_step,
                      cv_smaller(strip, length - start[axis]), convoy_dtype_size(shape->dtype));

@@ -64,6 +64,7 @@ static bool can_fuse(const cv_problem *problem) {
 static void absorb_strides(cv_cpu_node *d) {
     for (int i = 0; i < 3; i++) {
         cv_cpu_slide *slide = &d->layer.slides[i];
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a problem has at least one node
         if (slide->taps > 1 || slide->pad || reads_padding(slide)) continue;
         d->x.steps[i] *= slide->stride;
         slide->stride = 1, slide->inputs = slide->counted_end = slide->outputs;

@@ -82,6 +82,7 @@ static bool describe_sizes(cv_staged_node *stage, const cv_window *window, const
         if (!describe_steps(cv_node_input(graph, node, i), NULL, &s->operands[i - stage->first_operand])) return false;
     const int64_t *out = y->tensor.dims, *in = node->op.kind == CV_OP_POINTWISE ? out : x->tensor.dims;
     s->images = (int)out[0], s->out_height = (int)out[2], s->out_width = (int)out[3];
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): no node lacks its first input
     s->height = (int)in[2], s->width = (int)in[3];
     s->groups = (int)(stage->window == CV_WINDOW_WEIGHTED ? node->op.conv.groups : out[1]);
     s->channels = (int)in[1] / s->groups, s->out_channels = (int)out[1] / s->groups;
