@@ -1,4 +1,5 @@
 #include "model/model.h"
+#include "model/staging.h"
 #include "plan/tensors.h"
 
 #include <stdlib.h>
@@ -104,48 +105,46 @@ convoy_status convoy_context_enqueue(convoy_context *context, const void *const 
     return enqueue(context, inputs, outputs, stream);
 }
 
-// Copies tensors `first` up to `end` as one piece, between two blocks that are laid out alike.
-static convoy_status copy_tensors(const convoy_context *context, char *to, const char *from, int first, int end) {
-    const size_t *offsets = context->tensors.offsets;
-    if (first == end) return CONVOY_OK;
-    return convoy_memory_copy(context->executor->streams[0], to + offsets[first], from + offsets[first],
-                              offsets[end] - offsets[first]);
-}
-
-static convoy_status enqueue_from_host(convoy_context *context) {
-    const cv_tensors *tensors = &context->tensors;
-    convoy_stream stream = context->executor->streams[0];
-    if (!context->pinned)
-        return enqueue(context, (const void *const *)context->bound, context->bound + tensors->input_count, stream);
-    CV_TRY(copy_tensors(context, tensors->memory, context->pinned, 0, tensors->input_count));
-    CV_TRY(enqueue(context, cv_tensors_inputs(tensors), cv_tensors_outputs(tensors), stream));
-    return copy_tensors(context, context->pinned, tensors->memory, tensors->input_count, tensors->count);
-}
-
 // Where on the host a run finds or leaves a tensor that the caller keeps at `theirs`.
 static void *stage(convoy_context *context, int tensor, const void *theirs) {
     if (context->pinned) return (char *)context->pinned + context->tensors.offsets[tensor];
     return context->bound[tensor] = (uintptr_t)theirs % TENSOR_ALIGNMENT ? context->tensors.at[tensor] : (void *)theirs;
 }
 
-static void copy_unless_same(void *to, const void *from, size_t bytes) {
-    if (to != from && bytes) memcpy(to, from, bytes);
+static void copy_unless_same(const convoy_context *context, void *to, const void *from, int tensor) {
+    if (to != from) cv_staging_copy(to, from, context->tensors.sizes[tensor], context->plan->model->options.threads);
+}
+
+static convoy_status enqueue_from_host(convoy_context *context, const void *const *inputs) {
+    const cv_tensors *tensors = &context->tensors;
+    convoy_stream stream = context->executor->streams[0];
+    if (!context->pinned) {
+        for (int i = 0; i < tensors->input_count; i++)
+            copy_unless_same(context, stage(context, i, inputs[i]), inputs[i], i);
+        return enqueue(context, (const void *const *)context->bound, context->bound + tensors->input_count, stream);
+    }
+    for (int i = 0; i < tensors->input_count; i++)
+        CV_TRY(cv_staging_upload(stream, tensors->at[i], stage(context, i, inputs[i]), inputs[i], tensors->sizes[i],
+                                 context->plan->model->options.threads));
+    CV_TRY(enqueue(context, cv_tensors_inputs(tensors), cv_tensors_outputs(tensors), stream));
+    size_t first = tensors->offsets[tensors->input_count];
+    return convoy_memory_copy(stream, (char *)context->pinned + first, (char *)tensors->memory + first,
+                              tensors->offsets[tensors->count] - first);
 }
 
 convoy_status convoy_context_run(convoy_context *context, const void *const *inputs, void *const *outputs) {
     CV_REQUIRE(context);
     CV_TRY(check_run(context, inputs, outputs, 1));
-    const cv_tensors *tensors = &context->tensors;
-    int first_output = tensors->input_count, end = first_output + convoy_plan_signature(context->plan).output_count;
-    for (int i = 0; i < first_output; i++) copy_unless_same(stage(context, i, inputs[i]), inputs[i], tensors->sizes[i]);
+    int first_output = context->tensors.input_count,
+        end = first_output + convoy_plan_signature(context->plan).output_count;
     for (int i = first_output; i < end; i++) stage(context, i, outputs[i - first_output]);
-    convoy_status status = enqueue_from_host(context);
+    convoy_status status = enqueue_from_host(context, inputs);
     // Even after a failure, what was queued may still use the caller's memory.
     CV_TRY(convoy_stream_synchronize(context->executor->streams[0]));
     CV_TRY(status);
     for (int i = first_output; i < end; i++) {
         void *theirs = outputs[i - first_output];
-        copy_unless_same(theirs, stage(context, i, theirs), tensors->sizes[i]);
+        copy_unless_same(context, theirs, stage(context, i, theirs), i);
     }
     return CONVOY_OK;
 }
