@@ -1,28 +1,17 @@
 // An average of pixels commutes with a bare 1x1 convolution. Where it shrinks the picture, it goes first.
+#include "passes/patterns.h"
 #include "passes/pipeline.h"
-
-static bool is_unpadded(const cv_window *window, int spatial_axes) {
-    for (int i = 0; i < spatial_axes; i++)
-        if (window->pads_before[i] || window->pads_after[i]) return false;
-    return true;
-}
 
 static bool averages_pixels(const cv_op *op, int spatial_axes) {
     if (op->kind == CV_OP_REDUCE) return op->reduce.kind == CV_MEAN && !(op->reduce.axes & 2);
-    return op->kind == CV_OP_POOL && op->pool.kind == CV_MEAN && is_unpadded(&op->pool.window, spatial_axes);
-}
-
-static bool only_mixes_channels(const cv_op *op, int spatial_axes) {
-    for (int i = 0; i < spatial_axes; i++)
-        if (op->conv.window.taps[i] != 1 || op->conv.window.strides[i] != 1) return false;
-    return !op->formula && !op->conv.transposed && is_unpadded(&op->conv.window, spatial_axes);
+    return op->kind == CV_OP_POOL && op->pool.kind == CV_MEAN && cv_is_unpadded(&op->pool.window, spatial_axes);
 }
 
 convoy_status cv_average_first(cv_editor *editor, int n) {
     cv_node *node = cv_edit_node(editor, n);
     const cv_tensor *x = cv_edit_tensor(editor, node->inputs[0]), *y = cv_edit_tensor(editor, node->outputs[0]);
     const cv_node *found = cv_edit_made_by(editor, node->inputs[0], CV_OP_CONV);
-    if (!found || !averages_pixels(&node->op, x->rank - 2) || !only_mixes_channels(&found->op, x->rank - 2) ||
+    if (!found || !averages_pixels(&node->op, x->rank - 2) || !cv_only_mixes_channels(&found->op, x->rank - 2) ||
         !cv_edit_is_only_reader(editor, node, node->inputs[0]))
         return CONVOY_OK;
     cv_node conv = *found, average = *node;

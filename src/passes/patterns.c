@@ -74,3 +74,15 @@ bool cv_view_chain_invert(const cv_view_chain *c, cv_tensor operand, cv_op inver
     }
     return true;
 }
+
+bool cv_is_unpadded(const cv_window *window, int spatial_axes) {
+    for (int i = 0; i < spatial_axes; i++)
+        if (window->pads_before[i] || window->pads_after[i]) return false;
+    return true;
+}
+
+bool cv_only_mixes_channels(const cv_op *op, int spatial_axes) {
+    for (int i = 0; i < spatial_axes; i++)
+        if (op->conv.window.taps[i] != 1 || op->conv.window.strides[i] != 1) return false;
+    return !op->formula && !op->conv.transposed && cv_is_unpadded(&op->conv.window, spatial_axes);
+}

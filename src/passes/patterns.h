@@ -32,3 +32,7 @@ bool cv_match_view_chain(const cv_editor *editor, const cv_node *reader, int val
 
 // The views that take a broadcast operand of these sizes from after the chain to before it, if there are any.
 bool cv_view_chain_invert(const cv_view_chain *chain, cv_tensor operand, cv_op inverses[CV_MOST_VIEWS]);
+
+bool cv_is_unpadded(const cv_window *window, int spatial_axes);
+// Whether a convolution is a bare 1x1 one.
+bool cv_only_mixes_channels(const cv_op *op, int spatial_axes);

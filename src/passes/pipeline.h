@@ -15,6 +15,7 @@ cv_rule cv_sink_scales;
 cv_rule cv_fold_padding;
 cv_rule cv_fold_space_to_depth;
 cv_rule cv_average_first;
+cv_rule cv_average_last;
 cv_rule cv_hoist_pointwise;
 cv_rule cv_fold_affine;
 cv_rule cv_fuse_pointwise;

@@ -206,6 +206,16 @@ static int projected_and_averaged(test_graph *g) {
     return test_relu(g, test_pool(g, conv(g, picture(g, 8), 4, 1), CV_MEAN, cv_window_square(2, 2, 0)));
 }
 
+static int averaged_and_projected(test_graph *g) {
+    const cv_op average = {.kind = CV_OP_POOL, .pool = {cv_window_square(3, 1, 1), CV_MEAN, .count_padding = true}};
+    return test_relu(g, conv(g, cv_build_node(B, &average, CV_VALUES(features(g, 8))), 4, 1));
+}
+
+static void averages_the_fewer_channels(const test_graph *g) {
+    assert_int_equal(count_nodes(g, CV_OP_POOL), 0);
+    assert_int_equal(find_node(g, CV_OP_CONV, 2)->op.conv.groups, 4);
+}
+
 static int pyramid(test_graph *g) {
     int x = features(g, 8), small = test_conv(g, x, 8, cv_window_square(3, 2, 1), 1);
     return conv(g, add(g, x, test_upsample(g, small, 2)), 4, 3);
@@ -254,6 +264,7 @@ static const pass_case cases[] = {
     CASE(channels_scaled_one_by_one, 2),
     CASE(channel_shuffle, 3, .extra_on_cpu = 1),
     CASE(projected_and_averaged, 2),
+    CASE(averaged_and_projected, 3, .check_in_fp16 = averages_the_fewer_channels),
     CASE(pyramid, 4),
     CASE(one_formula_for_two, 2),
 };
