@@ -26,16 +26,41 @@ static float likeness(const cv_config *a, const cv_config *b) {
     return expf(-3 * distance);
 }
 
-cv_candidate *cv_candidates_pick(cv_candidates *candidates) {
-    const cv_candidate *best = cv_candidates_ranked(candidates, 0);
+static double cost_of(const cv_candidate *c, bool is_lean) {
+    return c->microseconds + (is_lean ? c->config->burden : 0);
+}
+
+static bool is_before(const cv_candidate *a, const cv_candidate *b, bool is_lean) {
+    return cost_of(a, is_lean) < cost_of(b, is_lean) || (cost_of(a, is_lean) == cost_of(b, is_lean) && a < b);
+}
+
+static const cv_candidate *find_ranked(const cv_candidates *candidates, int rank, bool is_lean) {
+    const cv_candidate *found = NULL;
+    for (; rank >= 0; rank--) {
+        const cv_candidate *quicker = found;
+        found = NULL;
+        for (int i = 0; i < candidates->count; i++) {
+            const cv_candidate *c = &candidates->items[i];
+            if (c->state == CV_CANDIDATE_TIMED && (!quicker || is_before(quicker, c, is_lean)) &&
+                (!found || is_before(c, found, is_lean)))
+                found = c;
+        }
+        if (!found) break;
+    }
+    return found;
+}
+
+static cv_candidate *pick_next(cv_candidates *candidates, bool is_lean) {
+    const cv_candidate *best = find_ranked(candidates, 0, is_lean);
     // An untried solver is taken to be as far off as the best candidate's was.
     double usual = best ? log(best->microseconds / best->config->microseconds) : 0;
-    double lowest = best ? log(best->microseconds) + doubt : INFINITY;
+    double lowest = best ? log(cost_of(best, is_lean)) + doubt : INFINITY;
     cv_candidate *pick = NULL;
     for (int i = 0; i < candidates->count; i++) {
         cv_candidate *c = &candidates->items[i];
         if (c->state != CV_CANDIDATE_UNTRIED) continue;
-        double hope = log(c->config->microseconds) + (c->weights > 0 ? c->corrections / c->weights : usual) -
+        double correction = c->weights > 0 ? c->corrections / c->weights : usual;
+        double hope = log(c->config->microseconds * exp(correction) + (is_lean ? c->config->burden : 0)) -
                       doubt * (c->nearest > 0 ? 1 - c->nearest : 2);
         if (hope < lowest) lowest = hope, pick = c;
     }
@@ -49,6 +74,9 @@ cv_candidate *cv_candidates_pick(cv_candidates *candidates) {
     return pick;
 }
 
+cv_candidate *cv_candidates_pick(cv_candidates *candidates) { return pick_next(candidates, false); }
+cv_candidate *cv_candidates_pick_lean(cv_candidates *candidates) { return pick_next(candidates, true); }
+
 void cv_candidates_record(cv_candidates *candidates, cv_candidate *timed, double microseconds) {
     timed->state = CV_CANDIDATE_TIMED;
     timed->microseconds = fmax(microseconds, 1e-3);
@@ -61,22 +89,10 @@ void cv_candidates_record(cv_candidates *candidates, cv_candidate *timed, double
     }
 }
 
-static bool is_before(const cv_candidate *a, const cv_candidate *b) {
-    return a->microseconds < b->microseconds || (a->microseconds == b->microseconds && a < b);
+const cv_candidate *cv_candidates_ranked(const cv_candidates *candidates, int rank) {
+    return find_ranked(candidates, rank, false);
 }
 
-const cv_candidate *cv_candidates_ranked(const cv_candidates *candidates, int rank) {
-    const cv_candidate *found = NULL;
-    for (; rank >= 0; rank--) {
-        const cv_candidate *quicker = found;
-        found = NULL;
-        for (int i = 0; i < candidates->count; i++) {
-            const cv_candidate *c = &candidates->items[i];
-            if (c->state == CV_CANDIDATE_TIMED && (!quicker || is_before(quicker, c)) &&
-                (!found || is_before(c, found)))
-                found = c;
-        }
-        if (!found) break;
-    }
-    return found;
+const cv_candidate *cv_candidates_ranked_lean(const cv_candidates *candidates, int rank) {
+    return find_ranked(candidates, rank, true);
 }

@@ -28,7 +28,11 @@ convoy_status cv_candidates_gather(const cv_config_list *configs, cv_candidates 
 
 // Marks the most promising untried candidate as picked. Gives null when none is likely to beat the best time.
 cv_candidate *cv_candidates_pick(cv_candidates *candidates);
+// The same for the untried candidate that promises most where other launches run beside it.
+cv_candidate *cv_candidates_pick_lean(cv_candidates *candidates);
 void cv_candidates_record(cv_candidates *candidates, cv_candidate *timed, double microseconds);
 
 // The timed candidate with `rank` quicker ones, or null.
 const cv_candidate *cv_candidates_ranked(const cv_candidates *candidates, int rank);
+// The same, with each one's burden added to its time.
+const cv_candidate *cv_candidates_ranked_lean(const cv_candidates *candidates, int rank);

@@ -48,5 +48,8 @@ convoy_status cv_gpu_offer(const cv_target *target, const cv_block_work *work, d
         config.terms[i] = (float)terms[i];
         config.microseconds += terms[i] * weights[i];
     }
+    // Neighbours share the cache's bandwidth, and cannot start where the registers or the shared memory are taken.
+    double taken = fmin(1, work->blocks / target->processors / occupancy);
+    config.burden = (float)(1e-3 * traffic / 3000 + taken * config.microseconds);
     return CV_APPEND(configs, config);
 }
