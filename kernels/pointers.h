@@ -10,4 +10,8 @@ typedef struct cv_pointers {
     unsigned long long *clock;
     // The launch needs nothing from those that may still be running, so it works first and waits for them afterwards.
     int runs_beside;
+    int walks_back; // it takes its pixels from the last to the first, if it can
+    // Constants that a later launch reads. Each of the first blocks brings one share of them into the cache.
+    const char *upcoming;
+    int upcoming_bytes, upcoming_share;
 } cv_pointers;

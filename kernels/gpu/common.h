@@ -22,6 +22,7 @@ struct cv_follower {
     const cv_pointers &pointers;
 
     CV_DEVICE explicit cv_follower(const cv_pointers &launch) : pointers(launch) {
+        prefetch_upcoming();
         if (!pointers.runs_beside) cv_wait_for_earlier();
         cv_release_later();
         if (pointers.clock && is_first_thread()) *pointers.clock = cv_nanoseconds();
@@ -32,8 +33,21 @@ struct cv_follower {
         if (pointers.runs_beside && is_first_thread()) cv_wait_for_earlier();
     }
 
+    CV_DEVICE void prefetch_upcoming() const {
+        const unsigned block = cv_block(1) * cv_blocks(0) + cv_block(0);
+        const long long first = (long long)block * pointers.upcoming_share, left = pointers.upcoming_bytes - first;
+        if (left > 0 && cv_block(2) == 0)
+            cv_prefetch(pointers.upcoming + first,
+                        left < pointers.upcoming_share ? (int)left : pointers.upcoming_share);
+    }
+
     CV_DEVICE bool is_first_thread() const { return (cv_thread() | cv_block(0) | cv_block(1) | cv_block(2)) == 0; }
 };
+
+// Where the piece of work that comes `number`th of `count` lies.
+CV_DEVICE unsigned cv_in_turn(const cv_pointers &pointers, unsigned number, unsigned count) {
+    return pointers.walks_back ? count - 1 - number : number;
+}
 
 // The element types, named as convoy_dtype_name names them.
 typedef float cv_float32;

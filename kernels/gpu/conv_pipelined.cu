@@ -12,8 +12,9 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
     const warp_role role;
     // Blocks that read the same pixels are neighbours, so that they meet in the cache.
     const unsigned channel_blocks = (packed_tiles(s) + block_tiles - 1) / block_tiles;
-    const int block_tile = (int)(cv_block(0) % channel_blocks) * block_tiles,
-              first_pixel = (int)(cv_block(0) / channel_blocks) * block_pixels;
+    const unsigned block = cv_in_turn(p, cv_block(0), cv_blocks(0));
+    const int block_tile = (int)(block % channel_blocks) * block_tiles,
+              first_pixel = (int)(block / channel_blocks) * block_pixels;
     const int part = cv_parts(s) > 1 ? cv_block(1) : 0;
     constexpr int spacing = threads / (4 * STEPS), items = (block_pixels + spacing - 1) / spacing;
     const int own_chunk = (int)((unsigned)cv_thread() % (4 * STEPS)),

@@ -29,19 +29,20 @@ constexpr int patches_across =
     ((has_sink ? stages.fused.out_width : stages.conv.out_width) + patch_width - 1) / patch_width;
 constexpr int patches = stages.conv.images * patches_down * patches_across;
 
-static CV_DEVICE cv_pixel place_of(unsigned patch) {
+static CV_DEVICE cv_pixel place_of(const cv_pointers &p, unsigned turn) {
+    const unsigned patch = patches > 1 ? cv_in_turn(p, turn, patches) : 0;
     return {stages.conv.images > 1 ? (int)(patch / (patches_across * patches_down)) : 0,
             (int)(patch / patches_across % patches_down) * patch_height, (int)(patch % patches_across) * patch_width,
             true};
 }
 
 // The first pixel of the convolution's output that a patch computes.
-static CV_DEVICE cv_pixel corner_of(unsigned patch) {
+static CV_DEVICE cv_pixel corner_of(const cv_pointers &p, unsigned patch) {
 #ifdef SINK_WINDOW
     constexpr cv_stage sink = stages.fused;
-    return sink_stage::corner_for(sink, place_of(patch));
+    return sink_stage::corner_for(sink, place_of(p, patch));
 #else
-    return place_of(patch);
+    return place_of(p, patch);
 #endif
 }
 
@@ -70,8 +71,7 @@ struct patch_copy {
     int offsets[items], lefts[items], places[items];
     cv_run<X_ACCESS::type, count> loaded[items];
 
-    CV_DEVICE void prepare(const cv_stage &s, int patch, int group) {
-        const cv_pixel corner = corner_of(patch);
+    CV_DEVICE void prepare(const cv_stage &s, const cv_pixel &corner, int group) {
 #pragma unroll
         for (int i = 0; i < items; i++) {
             const unsigned item = i * threads + (unsigned)cv_thread() % threads;
@@ -164,9 +164,9 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
 
     char *const buffers = cv_shared() + BUFFERS_AT;
     int patch = cv_block(0);
-    cv_pixel corner = corner_of(patch);
+    cv_pixel corner = corner_of(p, patch);
     patch_copy copy;
-    if (BUFFERS) copy.prepare(s, patch, group);
+    if (BUFFERS) copy.prepare(s, corner, group);
     if (patches_down > 1) cv_pin(corner.y);
     if (patches_across > 1) cv_pin(corner.x);
     CV_FOLLOW_AFTER_WEIGHTS(p);
@@ -174,7 +174,7 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
     auto start_copy = [&](int ahead, int buffer) {
         const int later = patch + ahead * cv_blocks(0);
         if (ahead == 0 || later < patches) {
-            if (ahead) copy.prepare(s, later, group);
+            if (ahead) copy.prepare(s, corner_of(p, later), group);
             copy.start(s, p.at[CV_AT_X], buffers + buffer * patch_bytes);
         }
         cv_copy_commit();
@@ -232,14 +232,14 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
                                });
         cv_sync_block();
         constexpr cv_stage sink_sizes = stages.fused;
-        sink.compute(p, sink_sizes, place_of(patch));
+        sink.compute(p, sink_sizes, place_of(p, patch));
 #else
         outputs.finish(sums, buffers + BUFFERS * patch_bytes, pixel_at);
 #endif
 
         patch += cv_blocks(0);
         if (!LOOPS || patch >= patches) break;
-        corner = corner_of(patch);
+        corner = corner_of(p, patch);
         if (BUFFERS) copy.land(s, buffers + ((buffer ? buffer : BUFFERS) - 1) * patch_bytes);
         if (!BUFFERS && (WARPS_K > 1 || has_sink)) cv_sync_block();
     }

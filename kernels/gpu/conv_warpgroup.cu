@@ -41,7 +41,7 @@ static CV_DEVICE void fill_buffers(const cv_pointers &p, shared_memory &shared) 
     window_rows<tile_pixels / 16, 16> inputs(s);
     ring_place place;
     for (int tile = cv_block(1); tile < tiles; tile += cv_blocks(1)) {
-        inputs.move_to(tile * tile_pixels + own_pixel, cv_group(s, cv_block(2)));
+        inputs.move_to((int)cv_in_turn(p, tile, tiles) * tile_pixels + own_pixel, cv_group(s, cv_block(2)));
 #pragma unroll 1
         for (int round = 0; round < rounds; round++, place.advance()) {
             cv_barrier *filled = &shared.filled[place.buffer];
@@ -108,8 +108,9 @@ static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared,
 
     for (int tile = cv_block(1) + team * cv_blocks(1), turn = team == 0; tile < tiles;
          tile += TEAMS * cv_blocks(1), turn ^= 1) {
+        const int first_pixel = (int)cv_in_turn(p, tile, tiles) * tile_pixels + own_pixel;
         auto pixel_at = [&](int i) {
-            return cv_spread(s, cv_block(2), output_pixel(s, tile * tile_pixels + own_pixel + i / 2 * 64 + i % 2 * 8));
+            return cv_spread(s, cv_block(2), output_pixel(s, first_pixel + i / 2 * 64 + i % 2 * 8));
         };
         epilogue<8> epilogues[2 * STRIPS][pieces];
         float sums[STRIPS][COLUMNS / 2];

@@ -7,12 +7,13 @@ CV_KERNEL(THREADS, 1) depthwise(const cv_pointers p, const cv_stage sizes) {
     const cv_stage s = CV_SIZES_OR(sizes);
     const unsigned runs = (s.groups + COUNT - 1) / COUNT, phases = s.spread_y * s.spread_x;
     const unsigned across = (s.out_width + COLUMNS - 1) / COLUMNS, down = (s.out_height + ROWS - 1) / ROWS;
-    const unsigned item = (unsigned)cv_block(0) / phases * THREADS + cv_thread(), tile = item / runs;
+    const unsigned block = cv_in_turn(p, cv_block(0), cv_blocks(0)), item = block / phases * THREADS + cv_thread(),
+                   tile = item / runs;
     int channel = (int)(item % runs) * COUNT;
     cv_pixel corner = {(int)(tile / across / down), (int)(tile / across % down) * ROWS, (int)(tile % across) * COLUMNS};
     cv_pin(channel), cv_pin(corner.image), cv_pin(corner.y), cv_pin(corner.x);
     corner.exists = corner.image < s.images;
-    const int phase = (int)(cv_block(0) % phases), left = s.groups % COUNT ? s.groups - channel : COUNT,
+    const int phase = (int)(block % phases), left = s.groups % COUNT ? s.groups - channel : COUNT,
               row_channels = (s.groups + 7) / 8 * 8;
 
     CV_FOLLOW_BEFORE_WEIGHTS(p);

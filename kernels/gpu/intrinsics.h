@@ -43,6 +43,17 @@ CV_DEVICE void cv_release_later() {
 #endif
 }
 
+// The block starts to bring whole, aligned chunks into the L2 cache.
+CV_DEVICE void cv_prefetch(const char *from, int bytes) {
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#else
+#pragma unroll 1
+    for (int at = threadIdx.x * 128; at < bytes; at += blockDim.x * 128)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
+#endif
+}
+
 CV_DEVICE float cv_from_bits(unsigned bits) { return __uint_as_float(bits); }
 CV_DEVICE unsigned cv_to_bits(float value) { return __float_as_uint(value); }
 

@@ -81,10 +81,12 @@ static convoy_status load_weights(cv_program *program) {
     const cv_graph *graph = program->plan->graph;
     cv_packing packing;
     int64_t offset;
-    for (int i = 0; i < program->launches.count; i++)
-        for (int slot = 0; slot < CV_MAX_POINTERS; slot++)
+    for (int i = 0; i <= program->launches.count; i++) {
+        CV_TRY(CV_APPEND(&program->first_held, program->held.count));
+        for (int slot = 0; slot < CV_MAX_POINTERS && i < program->launches.count; slot++)
             if (find_weight(graph, cv_program_task(program, i), slot, &packing, &offset))
                 CV_TRY(CV_APPEND(&program->held, (cv_weight){.packing = packing}));
+    }
     if (!program->held.count) return CONVOY_OK;
     CV_TRY(cv_weights_hold(program->weights, graph, program->held.items, program->held.count));
     const cv_weight *next = program->held.items;
@@ -117,21 +119,29 @@ convoy_status cv_program_create(const cv_plan *plan, cv_device *device, cv_weigh
     convoy_status status = begin(plan, device, weights, program);
     if (status == CONVOY_OK) status = load_kernels(*program, progress);
     if (status == CONVOY_OK) status = load_weights(*program);
+    if (status == CONVOY_OK) status = cv_program_link_neighbours(*program);
     return end(status, program);
+}
+
+static convoy_status borrow_launch(cv_program *program, int launch, const cv_program *loaded, int same) {
+    cv_launch *own = &program->launches.items[launch];
+    own->kernel = loaded->launches.items[same].kernel;
+    memcpy((void *)own->pointers.at, (const void *)loaded->launches.items[same].pointers.at, sizeof own->pointers.at);
+    for (int i = loaded->first_held.items[same]; i < loaded->first_held.items[same + 1]; i++)
+        CV_TRY(CV_APPEND(&program->held, loaded->held.items[i]));
+    return CV_APPEND(&program->first_held, program->held.count);
 }
 
 static convoy_status borrow(cv_program *program, const cv_program *loaded) {
     int *launch_of = calloc((size_t)loaded->tasks.count + 1, sizeof *launch_of);
     if (!launch_of) return CV_OUT_OF_MEMORY();
     for (int i = 0; i < loaded->tasks.count; i++) launch_of[loaded->tasks.items[i]] = i;
-    for (int i = 0; i < program->launches.count; i++) {
-        const cv_launch *same = &loaded->launches.items[launch_of[program->tasks.items[i]]];
-        program->launches.items[i].kernel = same->kernel;
-        memcpy((void *)program->launches.items[i].pointers.at, (const void *)same->pointers.at,
-               sizeof same->pointers.at);
-    }
+    program->is_borrowing = true;
+    convoy_status status = CV_APPEND(&program->first_held, 0);
+    for (int i = 0; i < program->launches.count && status == CONVOY_OK; i++)
+        status = borrow_launch(program, i, loaded, launch_of[program->tasks.items[i]]);
     free(launch_of);
-    return CONVOY_OK;
+    return status == CONVOY_OK ? cv_program_link_neighbours(program) : status;
 }
 
 convoy_status cv_program_reschedule(const cv_program *loaded, const cv_plan *plan, cv_program **program) {
@@ -141,8 +151,10 @@ convoy_status cv_program_reschedule(const cv_program *loaded, const cv_plan *pla
 
 void cv_program_destroy(cv_program *program) {
     if (!program) return;
-    if (program->held.count) cv_weights_release(program->weights, program->held.items, program->held.count);
+    if (program->held.count && !program->is_borrowing)
+        cv_weights_release(program->weights, program->held.items, program->held.count);
     free(program->held.items);
+    free(program->first_held.items);
     free(program->launches.items);
     free(program->tasks.items);
     free(program->edges.items);

@@ -8,8 +8,11 @@ typedef struct cv_program {
     const cv_plan *plan;
     cv_device *device;
     cv_weights *weights;
-    CV_LIST(cv_weight) held;
+    CV_LIST(cv_weight) held; // by launch
+    CV_LIST(int) first_held; // of each launch, and then the end
+    bool is_borrowing;
     int64_t weight_bytes;
+
     CV_LIST(cv_launch) launches; // in the steps' order, with only the weights' addresses filled in
     CV_LIST(int) tasks;          // of each launch
     CV_LIST(cv_edge) edges;      // the order that the steps give the launches
@@ -22,6 +25,9 @@ convoy_status cv_program_create(const cv_plan *plan, cv_device *device, cv_weigh
 // A program for another plan of the same recipes. It borrows the kernels and weights of `loaded`.
 convoy_status cv_program_reschedule(const cv_program *loaded, const cv_plan *plan, cv_program **program);
 void cv_program_destroy(cv_program *program);
+
+// The last stage of both ways to make a program.
+convoy_status cv_program_link_neighbours(cv_program *program);
 
 static inline const cv_task *cv_program_task(const cv_program *program, int launch) {
     return &program->plan->tasks.items[program->tasks.items[launch]];

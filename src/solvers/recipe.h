@@ -39,6 +39,7 @@ typedef struct cv_recipe_launch {
     cv_argument arguments[CV_MAX_POINTERS];
     void *sizes;
     size_t sizes_bytes;
+    bool is_reversible; // it heeds `walks_back`
 } cv_recipe_launch;
 
 enum { CV_LABEL_BYTES = 96 };

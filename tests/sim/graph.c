@@ -53,8 +53,9 @@ static const cv_pointers *pointers_of(const sim_work *launch) { return (const cv
 
 static bool open_pointers(const sim_work *launch) {
     const cv_pointers *pointers = pointers_of(launch);
-    for (int i = 0; i <= CV_MAX_POINTERS; i++) {
-        const void *pointer = i < CV_MAX_POINTERS ? pointers->at[i] : pointers->clock;
+    const void *const others[] = {pointers->clock, pointers->upcoming};
+    for (int i = 0; i < CV_MAX_POINTERS + (int)(sizeof others / sizeof *others); i++) {
+        const void *pointer = i < CV_MAX_POINTERS ? pointers->at[i] : others[i - CV_MAX_POINTERS];
         if (!pointer || sim_memory_open(pointer) != SIM_PAGEABLE) continue;
         fprintf(stderr, "simulated GPU: pointer %d of kernel %s, %p, is not in device or pinned memory\n", i,
                 launch->kernel->name, pointer);

@@ -81,6 +81,9 @@ inline void cv_pin(int &) {}
 inline unsigned long long cv_nanoseconds() { return sim->nanoseconds(); }
 inline void cv_wait_for_earlier() { sim->wait_for_earlier(); }
 inline void cv_release_later() { sim->release_later(); }
+inline void cv_prefetch(const void *from, int bytes) {
+    if (((unsigned long)from | bytes) % 16) sim->fault(SIM_MISALIGNED, "a prefetch of %d bytes at %p", bytes, from);
+}
 
 inline float cv_from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned cv_to_bits(float value) { return __builtin_bit_cast(unsigned, value); }

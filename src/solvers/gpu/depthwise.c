@@ -70,6 +70,7 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     cv_recipe_launch *launch;
     CV_TRY(cv_gpu_add_launch(problem, recipe, "depthwise", &stage.sizes, sizeof stage.sizes, sizeof(int), &launch));
     launch->geometry = (cv_geometry){.grid = {(int64_t)work.blocks}, .threads = work.threads};
+    launch->is_reversible = true;
     cv_gpu_define(launch, "COUNT", numbers[COUNT]);
     cv_gpu_define(launch, "ROWS", numbers[ROWS]);
     cv_gpu_define(launch, "COLUMNS", numbers[COLUMNS]);

@@ -103,6 +103,7 @@ convoy_status cv_tile_add_launch(const cv_problem *problem, const cv_tile_conv *
     cv_argument weights;
     CV_TRY(cv_filter_pack(problem, &conv->stage, filter, conv->operand, recipe, &weights));
     CV_TRY(cv_gpu_add_launch(problem, recipe, name, sizes, sizes_bytes, sizeof(int), launch));
+    (*launch)->is_reversible = true;
     cv_gpu_define_type(*launch, "OPERAND", conv->operand);
     cv_stage_bind_weights(&conv->stage, weights, *launch);
     cv_stage_bind_input(conv->source ? conv->source : &conv->stage, input_period(conv), *launch);
