@@ -18,6 +18,11 @@ TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}  # bf16 ha
 LEAST_CHANGE = 2 * TOLERANCES["fp16"]
 
 
+def parts_of(network: str) -> list[Part]:
+    """Of the networks that networks.py builds."""
+    return [(0, np.s_[:, :4]), (0, np.s_[:, 4:])] if network.startswith("yolov") else []
+
+
 def relative_error(actual: Array, expected: Array) -> float:
     """The relative L2 error, which is infinite for a wrong shape or a NaN."""
     if actual.shape != expected.shape:

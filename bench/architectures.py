@@ -4,6 +4,7 @@ import itertools
 import math
 
 import torch
+import torchvision
 from torch import Tensor, nn
 
 
@@ -95,27 +96,11 @@ class DetectionHead(nn.Module):
 
 
 class Detector(nn.Module):
-    """The YOLOv8n architecture: 3.2 million weights, and an output of 84 rows (4 for the box) by 8400 cells."""
-
-    SIZE = 640
+    """Three feature maps, mixed from the top down and from the bottom up. The output has 84 rows (4 for the box)."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.to_8 = nn.Sequential(conv_unit(3, 16, 3, 2), self.stage(16, 1), self.stage(32, 2))
-        self.to_16 = self.stage(64, 2)
-        self.to_32 = self.stage(128, 1).append(PoolPyramid(256))
         self.enlarge = nn.Upsample(scale_factor=2)
-        self.top_down_16 = CrossStage(256 + 128, 128, 1, False)
-        self.top_down_8 = CrossStage(128 + 64, 64, 1, False)
-        self.shrink_8 = conv_unit(64, 64, 3, 2)
-        self.bottom_up_16 = CrossStage(64 + 128, 128, 1, False)
-        self.shrink_16 = conv_unit(128, 128, 3, 2)
-        self.bottom_up_32 = CrossStage(128 + 256, 256, 1, False)
-        self.head = DetectionHead((64, 128, 256), self.SIZE)
-
-    @staticmethod
-    def stage(inputs: int, depth: int) -> nn.Sequential:
-        return nn.Sequential(conv_unit(inputs, 2 * inputs, 3, 2), CrossStage(2 * inputs, 2 * inputs, depth, True))
 
     def forward(self, x: Tensor) -> Tensor:
         fine = self.to_8(x)
@@ -126,6 +111,82 @@ class Detector(nn.Module):
         middle = self.bottom_up_16(torch.cat([self.shrink_8(fine), middle], 1))
         coarse = self.bottom_up_32(torch.cat([self.shrink_16(middle), coarse], 1))
         return self.head([fine, middle, coarse])
+
+
+class Yolo8(Detector):
+    """The YOLOv8n architecture: 3.2 million weights."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.to_8 = nn.Sequential(conv_unit(3, 16, 3, 2), self.stage(16, 1), self.stage(32, 2))
+        self.to_16 = self.stage(64, 2)
+        self.to_32 = self.stage(128, 1).append(PoolPyramid(256))
+        self.top_down_16 = CrossStage(256 + 128, 128, 1, False)
+        self.top_down_8 = CrossStage(128 + 64, 64, 1, False)
+        self.shrink_8 = conv_unit(64, 64, 3, 2)
+        self.bottom_up_16 = CrossStage(64 + 128, 128, 1, False)
+        self.shrink_16 = conv_unit(128, 128, 3, 2)
+        self.bottom_up_32 = CrossStage(128 + 256, 256, 1, False)
+        self.head = DetectionHead((64, 128, 256), size)
+
+    @staticmethod
+    def stage(inputs: int, depth: int) -> nn.Sequential:
+        return nn.Sequential(conv_unit(inputs, 2 * inputs, 3, 2), CrossStage(2 * inputs, 2 * inputs, depth, True))
+
+
+class PartialChain(nn.Module):
+    """Three bottlenecks on one half of the channels, and nothing on the other."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.chain = nn.Sequential(conv_unit(width, width // 2), *(Bottleneck(width // 2, True) for _ in range(3)))
+        self.bypass = conv_unit(width, width // 2)
+        self.leave = conv_unit(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.leave(torch.cat([self.chain(x), self.bypass(x)], 1))
+
+
+class Aggregation(nn.Module):
+    """Half of the channels go through two links, and the halves and the links all feed the output."""
+
+    def __init__(self, inputs: int, outputs: int, deep: bool = True) -> None:
+        super().__init__()
+        width = outputs // 2
+        self.enter = conv_unit(inputs, outputs)
+        self.links = nn.ModuleList(
+            nn.Sequential(PartialChain(width) if deep else nn.Identity(), conv_unit(width, width, 3)) for _ in range(2)
+        )
+        self.leave = conv_unit(2 * outputs, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        halves = self.enter(x).chunk(2, 1)
+        parts = [halves[0], halves[1]]
+        for link in self.links:
+            parts.append(link(parts[-1]))
+        return self.leave(torch.cat(parts, 1))
+
+
+class Yolo9(Detector):
+    """The YOLOv9t architecture, as it is deployed: 2.1 million weights."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        stem = [conv_unit(3, 16, 3, 2), conv_unit(16, 32, 3, 2), Aggregation(32, 32, deep=False)]
+        self.to_8 = nn.Sequential(*stem, self.shrink(32, 64), Aggregation(64, 64))
+        self.to_16 = nn.Sequential(self.shrink(64, 96), Aggregation(96, 96))
+        self.to_32 = nn.Sequential(self.shrink(96, 128), Aggregation(128, 128), PoolPyramid(128))
+        self.top_down_16 = Aggregation(128 + 96, 96)
+        self.top_down_8 = Aggregation(96 + 64, 64)
+        self.shrink_8 = self.shrink(64, 48)
+        self.bottom_up_16 = Aggregation(48 + 96, 96)
+        self.shrink_16 = self.shrink(96, 64)
+        self.bottom_up_32 = Aggregation(64 + 128, 128)
+        self.head = DetectionHead((64, 96, 128), size)
+
+    @staticmethod
+    def shrink(inputs: int, outputs: int) -> nn.Sequential:
+        return nn.Sequential(nn.AvgPool2d(2, 1), conv_unit(inputs, outputs, 3, 2))
 
 
 class UNet(nn.Module):
@@ -178,3 +239,14 @@ def odd_resnet() -> nn.Sequential:
             network.append(ResidualBlock(width, inner, outputs, 1 if block else stride))
             width = outputs
     return network.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000)])
+
+
+class DeepLab(nn.Module):
+    """torchvision's DeepLabV3 on MobileNetV3, with its one output taken out of its dictionary."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = torchvision.models.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x)["out"]

@@ -11,7 +11,6 @@ from bench import agreement
 from bench.agreement import Array, Part
 
 SUITE = ("resnet18", "resnet50", "mobilenet_v2", "googlenet", "inception_v3", "efficientnet_b0", "yolov8n")
-PARTS: dict[str, list[Part]] = {"yolov8n": [(0, np.s_[:, :4]), (0, np.s_[:, 4:])]}
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,13 @@ class Case:
     def model(self) -> Path:
         return Path(self.network) if self.is_file else self.folder / "model.onnx"
 
+    @property
+    def parts(self) -> list[Part]:
+        return [] if self.is_file else agreement.parts_of(self.network)
+
     def error(self, outputs: list[Array]) -> float:
         expected = agreement.load_arrays(self.folder, "expected")
-        return max(agreement.part_errors(outputs, expected, PARTS.get(self.network, ())))
+        return max(agreement.part_errors(outputs, expected, self.parts))
 
 
 def parse_cases(texts: list[str], store: Path) -> list[Case]:
@@ -85,7 +88,7 @@ def prepare(case: Case, threads: int) -> None:
         inputs = [networks.pictures(case.network, case.batch, seed=1).numpy()]
         expected = agreement.run_reference(agreement.open_reference(case.model, threads), inputs)
         pair = [network(networks.pictures(case.network, 1, seed=2)).numpy()], [expected[0][:1]]
-    change = max(agreement.part_errors(*pair, PARTS.get(case.network, ())))
+    change = max(agreement.part_errors(*pair, case.parts))
     if not agreement.LEAST_CHANGE <= change < np.inf:
         raise ValueError(f"another input changes the output by {change:.1e}, so agreement would prove nothing")
     agreement.save_arrays(case.folder, "input", inputs)

@@ -25,12 +25,17 @@ BIAS_RATIO = 1.0
 BRANCH_GAIN = 0.25
 CALIBRATION_PICTURES = 6
 
+DETECTOR_SIZES = {"yolov8n": 640, "yolov8n_320": 320, "yolov9t": 640, "yolov9t_320": 320}
 OWN_NETWORKS: dict[str, Callable[[], nn.Module]] = {
-    "yolov8n": architectures.Detector,
+    **{
+        name: functools.partial(architectures.Yolo8 if "v8" in name else architectures.Yolo9, size)
+        for name, size in DETECTOR_SIZES.items()
+    },
+    "deeplabv3": architectures.DeepLab,
     "unet": architectures.UNet,
     "odd_resnet": architectures.odd_resnet,
 }
-PICTURE_SIZES = {"inception_v3": 299, "yolov8n": architectures.Detector.SIZE, "unet": 256}
+PICTURE_SIZES = {"inception_v3": 299, "unet": 256, **DETECTOR_SIZES}
 
 
 def pictures(name: str, count: int, seed: int) -> Tensor:

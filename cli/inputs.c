@@ -118,6 +118,7 @@ static bool invent(convoy_tensor_info input, unsigned seed, host_tensor *tensor)
                     declared.text);
     TRY(tensor_create(input.dtype, &input.shape, tensor));
     tensor_fill_random(tensor, seed);
+    tensor->is_random = true;
     return true;
 }
 

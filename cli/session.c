@@ -40,7 +40,12 @@ bool session_plan(session *self) {
     // A folder that cannot be made is better found out before tuning than after.
     if (self->given.output_folder) TRY(folder_create(self->given.output_folder));
     double start = clock_seconds();
-    if (convoy_plan_create(self->model, self->shapes, &self->plan) != CONVOY_OK) return fail_for_shape(self);
+    const void **given = allocate(self->signature.input_count, sizeof *given);
+    for (int i = 0; self->inputs && i < self->signature.input_count; i++)
+        if (!self->inputs[i].is_random) given[i] = self->inputs[i].data;
+    convoy_status status = convoy_plan_create_for(self->model, self->shapes, given, &self->plan);
+    free(given);
+    if (status != CONVOY_OK) return fail_for_shape(self);
     self->build_seconds += clock_seconds() - start;
     self->signature = convoy_plan_signature(self->plan);
     clear_progress();

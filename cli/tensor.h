@@ -8,6 +8,7 @@ typedef struct host_tensor {
     convoy_shape shape;
     size_t elements, bytes;
     void *data; // to be freed
+    bool is_random;
 } host_tensor;
 
 typedef struct shape_text {

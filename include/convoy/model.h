@@ -85,6 +85,11 @@ CONVOY_API convoy_status convoy_model_freeze(convoy_model *model);
 
 // Optimises, compiles and tunes. `shapes` has one entry for each input, or is null if the model fixes them all.
 CONVOY_API convoy_status convoy_plan_create(convoy_model *model, const convoy_shape *shapes, convoy_plan **plan);
+// The same, for a model in which an input's elements decide a shape, as the sizes of a Resize may. Such inputs are read
+// from host memory now, and the others may be null. convoy_context_run then refuses other elements for them, and
+// convoy_context_enqueue does not look at them.
+CONVOY_API convoy_status convoy_plan_create_for(convoy_model *model, const convoy_shape *shapes,
+                                                const void *const *inputs, convoy_plan **plan);
 CONVOY_API void convoy_plan_destroy(convoy_plan *plan);
 CONVOY_API convoy_signature convoy_plan_signature(const convoy_plan *plan);
 

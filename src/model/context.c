@@ -132,11 +132,27 @@ static convoy_status enqueue_from_host(convoy_context *context, const void *cons
                               tensors->offsets[tensors->count] - first);
 }
 
+static convoy_status check_fixed(const convoy_plan *plan, const void *const *inputs) {
+    for (int i = 0; i < plan->graph.inputs.count; i++)
+        if (plan->fixed[i] && memcmp(plan->fixed[i], inputs[i], plan->tensors[i].bytes) != 0)
+            return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT,
+                           "input \"%s\" decides a shape, and the plan is for other elements; make a plan for these",
+                           plan->tensors[i].name);
+    return CONVOY_OK;
+}
+
 convoy_status convoy_context_run(convoy_context *context, const void *const *inputs, void *const *outputs) {
     CV_REQUIRE(context);
     CV_TRY(check_run(context, inputs, outputs, 1));
+<<<<<<< Updated upstream
     int first_output = context->tensors.input_count,
         end = first_output + convoy_plan_signature(context->plan).output_count;
+=======
+    CV_TRY(check_fixed(context->plan, inputs));
+    const cv_tensors *tensors = &context->tensors;
+    int first_output = tensors->input_count, end = first_output + convoy_plan_signature(context->plan).output_count;
+    for (int i = 0; i < first_output; i++) copy_unless_same(stage(context, i, inputs[i]), inputs[i], tensors->sizes[i]);
+>>>>>>> Stashed changes
     for (int i = first_output; i < end; i++) stage(context, i, outputs[i - first_output]);
     convoy_status status = enqueue_from_host(context, inputs);
     // Even after a failure, what was queued may still use the caller's memory.

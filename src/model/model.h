@@ -27,6 +27,7 @@ struct convoy_plan {
     cv_plan *plan;
     cv_program *program;
     convoy_shape *shapes;        // of the inputs
+    const void **fixed;          // for each input, null or the elements that the plan was made for
     convoy_tensor_info *tensors; // the inputs and then the outputs
     convoy_step_info *steps;
 };
@@ -37,7 +38,9 @@ typedef enum cv_plan_effort {
     CV_PLAN_TUNED_QUIETLY, // the same, but nobody waits for it, so it reports no progress
 } cv_plan_effort;
 
-convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, cv_plan_effort effort, convoy_plan **plan);
+// `inputs` is as for convoy_plan_create_for.
+convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
+                            cv_plan_effort effort, convoy_plan **plan);
 
 // The parts of that, for a graph from elsewhere: an empty plan, and then all that follows the filling of its graph.
 convoy_status cv_model_start_plan(convoy_model *model, convoy_plan **plan);

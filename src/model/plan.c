@@ -94,10 +94,25 @@ convoy_status cv_model_start_plan(convoy_model *model, convoy_plan **plan) {
     return CONVOY_OK;
 }
 
-convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, cv_plan_effort effort,
-                            convoy_plan **plan) {
+static convoy_status fix_inputs(convoy_plan *plan, const convoy_shape *shapes, const void *const *inputs) {
+    int count = convoy_model_signature(plan->model).input_count;
+    plan->fixed = (const void **)cv_graph_allocate(&plan->graph, (size_t)count * sizeof(void *));
+    if (!plan->fixed) return CONVOY_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; inputs && i < count; i++) {
+        size_t bytes = inputs[i] ? cv_onnx_deciding_bytes(plan->model->onnx, shapes, i) : 0;
+        if (!bytes) continue;
+        void *copy = cv_graph_allocate(&plan->graph, bytes);
+        if (!copy) return CONVOY_ERROR_OUT_OF_MEMORY;
+        plan->fixed[i] = memcpy(copy, inputs[i], bytes);
+    }
+    return CONVOY_OK;
+}
+
+convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
+                            cv_plan_effort effort, convoy_plan **plan) {
     CV_TRY(cv_model_start_plan(model, plan));
-    convoy_status status = cv_onnx_translate(model->onnx, shapes, &(*plan)->graph);
+    convoy_status status = fix_inputs(*plan, shapes, inputs);
+    if (status == CONVOY_OK) status = cv_onnx_translate(model->onnx, shapes, (*plan)->fixed, &(*plan)->graph);
     if (status == CONVOY_OK) status = describe_tensors(*plan);
     if (status == CONVOY_OK) status = cv_model_finish_plan(*plan, effort);
     if (status != CONVOY_OK) {
@@ -108,10 +123,15 @@ convoy_status cv_model_plan(convoy_model *model, const convoy_shape *shapes, cv_
 }
 
 convoy_status convoy_plan_create(convoy_model *model, const convoy_shape *shapes, convoy_plan **plan) {
+    return convoy_plan_create_for(model, shapes, NULL, plan);
+}
+
+convoy_status convoy_plan_create_for(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
+                                     convoy_plan **plan) {
     CV_REQUIRE(plan);
     *plan = NULL;
     CV_REQUIRE(model);
-    return cv_model_plan(model, shapes, CV_PLAN_TUNED, plan);
+    return cv_model_plan(model, shapes, inputs, CV_PLAN_TUNED, plan);
 }
 
 void convoy_plan_destroy(convoy_plan *plan) {

@@ -72,7 +72,7 @@ void cv_plan_cache_destroy(convoy_model *model) {
 }
 
 // Shapes that are not valid get a key too, and are refused when they are planned.
-static cv_hash key_of(const convoy_model *model, const convoy_shape *shapes) {
+static cv_hash key_of(const convoy_model *model, const convoy_shape *shapes, const void *const *inputs) {
     convoy_signature signature = convoy_model_signature(model);
     cv_hash key = {0};
     for (int i = 0; i < signature.input_count; i++) {
@@ -80,6 +80,8 @@ static cv_hash key_of(const convoy_model *model, const convoy_shape *shapes) {
         key = cv_hash_bytes(key, &shape->rank, sizeof shape->rank);
         key = cv_hash_bytes(key, shape->dims,
                             (size_t)cv_smaller((unsigned)shape->rank, CONVOY_MAX_RANK) * sizeof(int64_t));
+        size_t bytes = inputs && inputs[i] ? cv_onnx_deciding_bytes(model->onnx, shapes, i) : 0;
+        if (bytes) key = cv_hash_bytes(key, inputs[i], bytes);
     }
     return key;
 }
@@ -129,13 +131,14 @@ static void insert(convoy_model *model, entry *fresh) {
 }
 
 // Makes a plan with one context, so that its first run has nothing left to set up. Release it after a failure too.
-static convoy_status add(convoy_model *model, const convoy_shape *shapes, standing kind, entry **added) {
+static convoy_status add(convoy_model *model, const convoy_shape *shapes, const void *const *inputs, standing kind,
+                         entry **added) {
     static const cv_plan_effort efforts[] = {
         [GENERAL] = CV_PLAN_GENERAL, [TUNING_TRIED] = CV_PLAN_TUNED_QUIETLY, [PREPARED] = CV_PLAN_TUNED};
     entry *fresh = *added = malloc(sizeof *fresh);
     if (!fresh) return CV_OUT_OF_MEMORY();
-    *fresh = (entry){.key = key_of(model, shapes), .standing = kind, .users = 1};
-    CV_TRY(cv_model_plan(model, shapes, efforts[kind], &fresh->plan));
+    *fresh = (entry){.key = key_of(model, shapes, inputs), .standing = kind, .users = 1};
+    CV_TRY(cv_model_plan(model, shapes, inputs, efforts[kind], &fresh->plan));
     CV_TRY(CV_APPEND(&fresh->idle, NULL));
     CV_TRY(convoy_context_create(fresh->plan, fresh->idle.items));
     insert(model, fresh);
@@ -145,7 +148,7 @@ static convoy_status add(convoy_model *model, const convoy_shape *shapes, standi
 convoy_status convoy_model_prepare(convoy_model *model, const convoy_shape *shapes) {
     CV_REQUIRE(model);
     entry *prepared;
-    convoy_status status = add(model, shapes, PREPARED, &prepared);
+    convoy_status status = add(model, shapes, NULL, PREPARED, &prepared);
     release(model->cache, prepared);
     return status;
 }
@@ -154,7 +157,7 @@ static void *tune_in_background(void *argument) {
     entry *general = argument, *tuned;
     convoy_model *model = general->plan->model;
     cache *plans = model->cache;
-    if (add(model, general->plan->shapes, TUNING_TRIED, &tuned) == CONVOY_OK)
+    if (add(model, general->plan->shapes, general->plan->fixed, TUNING_TRIED, &tuned) == CONVOY_OK)
         cv_log(CONVOY_LOG_INFO, "a recurring shape now runs on kernels tuned for it");
     else if (!model->frozen)
         cv_log(CONVOY_LOG_WARNING, "a recurring shape stays on general kernels: %s", convoy_last_error());
@@ -219,8 +222,9 @@ convoy_status convoy_model_run(convoy_model *model, const convoy_shape *shapes, 
     CV_REQUIRE(outputs);
     void **addresses = (void **)calloc((size_t)convoy_model_signature(model).output_count + 1, sizeof(void *));
     if (!addresses) return CV_OUT_OF_MEMORY();
-    entry *used = find(model->cache, key_of(model, shapes));
-    convoy_status status = used ? CONVOY_OK : add(model, shapes, GENERAL, &used);
+    entry *used = find(model->cache, key_of(model, shapes, NULL)); // a plan that fixes no input serves any
+    if (!used) used = find(model->cache, key_of(model, shapes, inputs));
+    convoy_status status = used ? CONVOY_OK : add(model, shapes, inputs, GENERAL, &used);
     if (status == CONVOY_OK) status = fit_outputs(used->plan, outputs, addresses);
     if (status == CONVOY_OK) status = run(model, used, inputs, addresses, outputs);
     release(model->cache, used);

@@ -147,7 +147,7 @@ static convoy_status compare_value(void *user, int number, const void *data) {
 }
 
 static convoy_status verify(verifier *v) {
-    CV_TRY(cv_onnx_translate(v->plan->model->onnx, v->plan->shapes, &v->reference));
+    CV_TRY(cv_onnx_translate(v->plan->model->onnx, v->plan->shapes, v->plan->fixed, &v->reference));
     v->result->tolerance = tolerance_of(v->plan->model->options.precision, &v->reference);
     CV_TRY(allocate_outputs(v, &v->results));
     CV_TRY(allocate_outputs(v, &v->expected));

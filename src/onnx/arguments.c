@@ -43,10 +43,10 @@ cv_numbers cv_onnx_numbers(cv_translation *t, const char *name, int input) {
     const cv_value *value = &t->builder->graph->values.items[cv_onnx_input(t, input)];
     int64_t count = cv_tensor_elements(&value->tensor);
     if (value->constant || count == 0) return (cv_numbers){true, count, value->tensor.dtype, value->constant};
-    cv_build_fail(
-        t->builder, CONVOY_ERROR_UNSUPPORTED,
-        "its %s (\"%.200s\") depends on the inputs' data; it must follow from constants and the inputs' shapes", name,
-        t->onnx->values.items[t->node->inputs[input]].name);
+    cv_build_fail(t->builder, CONVOY_ERROR_UNSUPPORTED,
+                  "its %s (\"%.200s\") depends on the inputs' data; it must follow from constants, the inputs' shapes "
+                  "and inputs of at most %d elements that are given when the model is planned",
+                  name, t->onnx->values.items[t->node->inputs[input]].name, CV_MAX_DECIDING_ELEMENTS);
     return (cv_numbers){0};
 }
 

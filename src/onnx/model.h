@@ -20,6 +20,9 @@ enum { CV_MAX_NESTING = 32, CV_MAX_ATTRIBUTES = 256 }; // of functions, and on o
 #define CV_INVALID(...) CV_FAIL(CONVOY_ERROR_INVALID_MODEL, __VA_ARGS__)
 
 // A tensor as the file holds it, and once it is known to be needed, as Convoy does.
+// Sizes, axes and thresholds are short lists. More would let a plan compute a picture's features as constants.
+enum { CV_MAX_DECIDING_ELEMENTS = 64 };
+
 typedef struct cv_onnx_tensor {
     const CvPb__Tensor *dense;
     const CvPb__Sparse *sparse;
@@ -33,6 +36,7 @@ typedef struct cv_onnx_value {
     int producer;
     int readers, matrix_readers; // all of them, and those that multiply by it from the right
     bool transposed;             // an initializer was turned as it was loaded, for its matrix readers
+    bool decides;                // a shape may depend on its elements
     cv_onnx_tensor initializer;
     cv_memo memo; // of the initializer, or of the tensor of a Constant node
 } cv_onnx_value;
@@ -84,6 +88,7 @@ convoy_status cv_onnx_read_external(cv_onnx *onnx, const CvPb__Tensor *tensor, s
 
 // Fills in the values, the nodes in the file's order, and the ports' values and names.
 convoy_status cv_onnx_flatten(cv_onnx *onnx, const CvPb__Model *model);
+void cv_onnx_find_deciding_values(cv_onnx *onnx); // once the nodes are in order
 convoy_status cv_onnx_describe_port(const CvPb__Port *port, convoy_tensor_info *info);
 
 // The type that Convoy computes one of ONNX's numbered types in.

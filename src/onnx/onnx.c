@@ -116,6 +116,7 @@ static convoy_status prepare(cv_onnx *onnx, const CvPb__Model *model) {
     for (int i = 0; i < onnx->nodes.count; i++)
         CV_TRY(cv_onnx_blame(&onnx->nodes.items[i], prepare_node(onnx, &onnx->nodes.items[i])));
     for (int i = 0; i < onnx->outputs.count; i++) CV_TRY(note_reader(onnx, onnx->outputs.values[i]));
+    cv_onnx_find_deciding_values(onnx);
     for (int i = 0; i < onnx->values.count; i++) CV_TRY(turn_weights(&onnx->values.items[i]));
     return CONVOY_OK;
 }

@@ -14,6 +14,11 @@ void cv_onnx_destroy(cv_onnx *onnx);
 
 convoy_signature cv_onnx_signature(const cv_onnx *onnx);
 
+// The size of an input if it is a short list that decides a shape, and otherwise 0. `shapes` need not be valid.
+size_t cv_onnx_deciding_bytes(const cv_onnx *onnx, const convoy_shape *shapes, int input);
+
 // Fills an empty graph, which borrows names and weights from `onnx`, with constants and shape arithmetic folded.
-// `shapes` is as for convoy_plan_create. Several threads may translate one model at once.
-convoy_status cv_onnx_translate(const cv_onnx *onnx, const convoy_shape *shapes, cv_graph *graph);
+// `shapes` is as for convoy_plan_create. `fixed` is null, or has for each input null or the elements to take in its
+// place. Several threads may translate one model at once.
+convoy_status cv_onnx_translate(const cv_onnx *onnx, const convoy_shape *shapes, const void *const *fixed,
+                                cv_graph *graph);

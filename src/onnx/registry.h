@@ -15,6 +15,7 @@ typedef struct cv_onnx_operator {
     int least_inputs, most_inputs, most_outputs;
     const char *attributes; // all that it understands, separated by spaces
     const char *notes;      // for the manual, or null
+    unsigned known_inputs;  // a bit for each one whose elements the translator may need
 } cv_onnx_operator;
 
 // Sorted by name.

@@ -21,7 +21,7 @@ static convoy_status check_input_shape(const convoy_tensor_info *info, const con
                    CV_SHAPE_TEXT(declared));
 }
 
-static convoy_status add_inputs(const cv_translation *t, const convoy_shape *shapes) {
+static convoy_status add_inputs(const cv_translation *t, const convoy_shape *shapes, const void *const *fixed) {
     const cv_onnx_ports *inputs = &t->onnx->inputs;
     for (int i = 0; i < inputs->count; i++) {
         const convoy_tensor_info *info = &inputs->infos[i];
@@ -29,7 +29,9 @@ static convoy_status add_inputs(const cv_translation *t, const convoy_shape *sha
         if (status != CONVOY_OK) cv_error_prefix("input \"%.200s\"", info->name);
         CV_TRY(status);
         const convoy_shape *shape = shapes ? &shapes[i] : &info->shape;
-        t->values[inputs->values[i]] = cv_build_input(t->builder, info->name, info->dtype, shape->rank, shape->dims);
+        int *value = &t->values[inputs->values[i]];
+        *value = cv_build_input(t->builder, info->name, info->dtype, shape->rank, shape->dims);
+        if (fixed && fixed[i]) *value = cv_build_constant(t->builder, info->dtype, shape->rank, shape->dims, fixed[i]);
     }
     return t->builder->status;
 }
@@ -84,9 +86,9 @@ static convoy_status add_outputs(cv_translation *t) {
     return t->builder->status;
 }
 
-static convoy_status translate_model(cv_translation *t, const convoy_shape *shapes) {
+static convoy_status translate_model(cv_translation *t, const convoy_shape *shapes, const void *const *fixed) {
     CV_TRY(add_initializers(t));
-    CV_TRY(add_inputs(t, shapes));
+    CV_TRY(add_inputs(t, shapes, fixed));
     for (int i = 0; i < t->onnx->nodes.count; i++) {
         t->node = &t->onnx->nodes.items[i];
         CV_TRY(cv_onnx_blame(t->node, translate_node(t)));
@@ -95,11 +97,12 @@ static convoy_status translate_model(cv_translation *t, const convoy_shape *shap
     return cv_graph_tidy(t->builder->graph);
 }
 
-convoy_status cv_onnx_translate(const cv_onnx *onnx, const convoy_shape *shapes, cv_graph *graph) {
+convoy_status cv_onnx_translate(const cv_onnx *onnx, const convoy_shape *shapes, const void *const *fixed,
+                                cv_graph *graph) {
     cv_builder builder = {.graph = graph};
     cv_translation t = {.builder = &builder, .onnx = onnx, .values = calloc((size_t)onnx->values.count, sizeof(int))};
     t.varying = calloc((size_t)onnx->values.count, sizeof *t.varying);
-    convoy_status status = t.values && t.varying ? translate_model(&t, shapes) : CV_OUT_OF_MEMORY();
+    convoy_status status = t.values && t.varying ? translate_model(&t, shapes, fixed) : CV_OUT_OF_MEMORY();
     free(t.values);
     free(t.varying);
     free(t.counts.items);

@@ -22,7 +22,7 @@ static void choose_shapes(convoy_signature signature, convoy_shape *shapes) {
 
 static bool is_small(const convoy_model *model, const convoy_shape *shapes) {
     cv_graph graph = {0};
-    bool small = cv_onnx_translate(model->onnx, shapes, &graph) == CONVOY_OK;
+    bool small = cv_onnx_translate(model->onnx, shapes, NULL, &graph) == CONVOY_OK;
     double bytes = 0, flops = 0;
     for (int i = 0; small && i < graph.values.count; i++)
         bytes += (double)cv_tensor_bytes(&graph.values.items[i].tensor);

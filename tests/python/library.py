@@ -1,5 +1,6 @@
 """Builds small ONNX models, and runs them in this process through the library's C interface."""
 
+import contextlib
 import ctypes as c
 import functools
 import os
@@ -13,7 +14,7 @@ from onnx import helper, numpy_helper
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 DTYPES = [np.dtype(name) for name in ("float32", "float16", BFLOAT16, "int64", "int32", "int8", "uint8", "bool")]
 INVALID_ARGUMENT, INVALID_MODEL, UNSUPPORTED, IO = 1, 2, 3, 4
-TUNE_OFF = 1
+TUNE_QUICK, TUNE_OFF = 0, 1
 
 
 class Shape(c.Structure):
@@ -43,7 +44,7 @@ def library():
     os.environ.setdefault("CONVOY_CACHE_DIR", str(BUILD / "cache"))
     loaded = c.CDLL(str(BUILD / "libconvoy.so"))
     loaded.convoy_last_error.restype = c.c_char_p
-    loaded.convoy_plan_signature.restype = Signature
+    loaded.convoy_plan_signature.restype = loaded.convoy_model_signature.restype = Signature
     return loaded
 
 
@@ -53,8 +54,8 @@ def call(name, *arguments):
         raise ConvoyError(status, library().convoy_last_error().decode(errors="replace"))
 
 
-def load(source, device, handle):
-    options = Options(tune=TUNE_OFF)
+def load(source, device, handle, tune=TUNE_OFF):
+    options = Options(tune=tune)
     call("device_parse", device.encode(), options.device)
     if isinstance(source, Path):
         call("model_load", os.fsencode(source), c.byref(options), c.byref(handle))
@@ -88,7 +89,9 @@ def run_each(source, input_sets, device="cpu"):
     shapes = (Shape * len(input_sets[0]))(*((np.ndim(x), np.shape(x)) for x in input_sets[0]))
     try:
         load(source, device, model)
-        call("plan_create", model, shapes if len(shapes) else None, c.byref(plan))
+        declared = library().convoy_model_signature(model)
+        first = [np.asarray(x, DTYPES[declared.inputs[i].dtype], order="C") for i, x in enumerate(input_sets[0])]
+        call("plan_create_for", model, shapes if len(shapes) else None, addresses(first), c.byref(plan))
         call("context_create", plan, c.byref(context))
         return [run_context(plan, context, inputs) for inputs in input_sets]
     finally:
@@ -99,6 +102,30 @@ def run_each(source, input_sets, device="cpu"):
 
 def run(source, *inputs, device="cpu"):
     return run_each(source, [inputs], device)[0]
+
+
+class Output(c.Structure):
+    _fields_ = (("info", TensorInfo), ("data", c.c_void_p), ("capacity", c.c_size_t))
+
+
+@contextlib.contextmanager
+def loaded_model(source, device, tune=TUNE_OFF):
+    """Gives a function that runs a model of one output through convoy_model_run, on inputs of the model's types."""
+    model, output = c.c_void_p(), Output()
+
+    def run_model(*inputs):
+        shapes = (Shape * len(inputs))(*((x.ndim, x.shape) for x in inputs))
+        call("model_run", model, shapes, addresses(inputs), c.byref(output))
+        info = output.info
+        elements = np.frombuffer(c.string_at(output.data, info.bytes), DTYPES[info.dtype])
+        return elements.reshape(info.shape.dims[: info.shape.rank])
+
+    try:
+        load(source, device, model, tune)
+        yield run_model
+    finally:
+        c.CDLL(None).free(c.c_void_p(output.data))
+        library().convoy_model_destroy(model)
 
 
 def node(op, inputs, outputs="y", **attributes):

@@ -15,6 +15,7 @@ from scripts import pretrained
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 OPEN_SIZE = 320
+TUNE = os.environ.get("CONVOY_TEST_TUNE", "quick")
 EXTRA_FOLDER = os.environ.get("CONVOY_TEST_MODELS")
 
 
@@ -94,7 +95,7 @@ def check(request, convoy, device, data, tmp_path):
         for photo in ("astronaut.png", "coffee.png"):
             image = as_input(data / "photos" / photo, info, usage).astype(dtype)
             np.save(tmp_path / "image.npy", image)
-            options = ["--device", device, "--precision", request.param, "--output", tmp_path]
+            options = ["--device", device, "--precision", request.param, "--output", tmp_path, "--tune", TUNE]
             convoy("run", model, "--input", tmp_path / "image.npy", *options)
             results.append(agreement.load_arrays(tmp_path, "output"))
             expected = agreement.run_reference(reference, [image.astype(np.float32) if dtype == np.float16 else image])
@@ -136,4 +137,4 @@ if EXTRA_FOLDER:
 
     @pytest.mark.parametrize("model", sorted(Path(EXTRA_FOLDER).glob("*.onnx")), ids=lambda path: path.stem)
     def test_extra_model_agrees(check, model):
-        check(model, Usage(**IMAGENET))
+        check(model, Usage(**IMAGENET, parts=agreement.parts_of(model.stem)))

@@ -271,7 +271,6 @@ def test_damaged_graphs(damage, status, message):
         (node("Conv", "x c", strides=[0, 1]), floats(4, 3, 1, 1), INVALID_MODEL, "strides has 0"),
         (node("Conv", "x c", auto_pad="SAME"), floats(4, 3, 1, 1), UNSUPPORTED, "must be one of: NOTSET SAME_UPPER"),
         (node("Reshape", "x c"), [-1, 5], INVALID_MODEL, r"\[1, 3, 4, 4\] cannot be reshaped to \[\?, 5\]"),
-        (node("Reshape", "c x"), [1], UNSUPPORTED, r"""its shape \("x"\) depends on the inputs' data"""),
         (node("Gather", "x c", axis=1), [0, 3], INVALID_MODEL, "index 3 is outside an axis of size 3"),
         (node("Tile", "x c"), [1, 1, 1, 2**62], INVALID_MODEL, "cannot be repeated"),
         (
@@ -285,6 +284,12 @@ def test_damaged_graphs(damage, status, message):
 def test_bad_nodes(made, constant, status, message):
     x = floats(1, 3, 4, 4)
     refused(make_model([made], {"x": x}, {"c": constant}), status, rf'^node "y" \({made.op_type}\): .*{message}', [x])
+
+
+def test_a_shape_that_depends_on_a_large_input():
+    x = np.ones(65, np.int64)
+    model = make_model([node("ReduceSum", "x", "size"), node("ConstantOfShape", "size")], {"x": x})
+    refused(model, UNSUPPORTED, r"""its shape \("size"\) depends on the inputs' data; .* at most 64 elements""", [x])
 
 
 def test_an_opset_that_is_too_old():

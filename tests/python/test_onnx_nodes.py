@@ -17,22 +17,6 @@ OPERATORS = set(re.findall(r"^\| (\w+) \|", MANUAL, re.MULTILINE))
 TYPES = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES} | {onnx.TensorProto.DOUBLE}
 OLDEST_OPSET = 7
 
-# The inputs that decide a shape. The tests feed them at run time; exporters, and so we, make them constants.
-KNOWN_INPUTS = {
-    "ConstantOfShape": [0],
-    "Dropout": [1, 2],
-    "NonMaxSuppression": [2, 3, 4],
-    "Pad": [1, 3],
-    "Range": [0, 1, 2],
-    "Resize": [1, 2, 3],
-    "Slice": [1, 2, 3, 4],
-    **{
-        name: [1]
-        for name in ("CumSum", "Expand", "Reshape", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample")
-    },
-    **{name: [1] for name in OPERATORS if name.startswith("Reduce")},
-}
-
 RANDOM = "Dropout in training is refused; the test expects the draws of NumPy's generator"
 CANCELS = "The graph takes the logarithm of a sum that rounds to 1; ONNX Runtime also gives 0, and LogSoftmax passes"
 EXCEPTIONS = {
@@ -67,25 +51,14 @@ def arrays(tensors):
     return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in tensors]
 
 
-def known_values(graph):
-    known = set()
-    for node in reversed(graph.node):
-        known.update(name for i, name in enumerate(node.input) if i in KNOWN_INPUTS.get(node.op_type, []))
-        if node.op_type not in ("Shape", "Size") and known.intersection(filter(None, node.output)):
-            known.update(node.input[:1] if node.op_type == "CastLike" else node.input)
-    return known
-
-
 def run_case(case, device, all_constant=False):
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     for opset in model.opset_import:
         opset.version = max(opset.version, OLDEST_OPSET)
-    known = {port.name for port in model.graph.input} if all_constant else known_values(model.graph)
     ((inputs, _),) = case.data_sets
     feeds = dict(zip((port.name for port in model.graph.input), arrays(inputs), strict=True))
-    model.graph.initializer.extend(
-        numpy_helper.from_array(feeds.pop(name), name) for name in sorted(known & feeds.keys())
-    )
+    if all_constant:
+        model.graph.initializer.extend(numpy_helper.from_array(feeds.pop(name), name) for name in sorted(feeds))
     return run(model, *feeds.values(), device=device)
 
 

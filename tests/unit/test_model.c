@@ -296,6 +296,17 @@ static void other_weights_give_their_own_result(void **state) {
     close_runner(&r);
 }
 
+static void no_name_from_the_model_reaches_a_kernel(void **state) {
+    (void)state;
+    if (!serial.model->target.is_gpu) skip();
+    const cv_program *program = serial.plan->program;
+    for (int i = 0; i < program->launches.count; i++) {
+        const char *source = cv_program_task(program, i)->launch->defines.data;
+        assert_non_null(source);
+        assert_true(!strstr(source, "slow") && !strstr(source, "quick") && !strstr(source, "pooled"));
+    }
+}
+
 static void host_memory_needs_no_alignment(void **state) {
     (void)state;
     _Alignas(16) char bytes[sizeof(tensors) + 1];
@@ -338,6 +349,7 @@ int main(void) {
         cmocka_unit_test(contexts_run_at_once_while_other_models_load),
         cmocka_unit_test(plans_share_weights_and_runs_allocate_nothing),
         cmocka_unit_test(other_weights_give_their_own_result),
+        cmocka_unit_test(no_name_from_the_model_reaches_a_kernel),
         cmocka_unit_test(host_memory_needs_no_alignment),
         cmocka_unit_test(a_profile_times_every_launch),
     };

@@ -33,7 +33,7 @@ static convoy_model *load(convoy_tune tune, int cached_shapes) {
 static bool agrees(const convoy_model *model, const convoy_shape *shape, const convoy_output *outputs) {
     cv_graph graph = {0};
     void *expected[] = {malloc(outputs[0].info.bytes), malloc(outputs[1].info.bytes)};
-    bool same = expected[0] && expected[1] && cv_onnx_translate(model->onnx, shape, &graph) == CONVOY_OK &&
+    bool same = expected[0] && expected[1] && cv_onnx_translate(model->onnx, shape, NULL, &graph) == CONVOY_OK &&
                 outputs[0].info.shape.dims[3] == shape->dims[3] &&
                 cv_reference_evaluate(&graph, (const void *[]){input}, expected, NULL, NULL) == CONVOY_OK;
     for (int i = 0; i < 2; i++) {

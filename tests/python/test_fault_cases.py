@@ -1,0 +1,114 @@
+"""Faults that users have met in other runtimes, and that show only through the whole of Convoy."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+from library import (
+    INVALID_ARGUMENT,
+    TUNE_QUICK,
+    ConvoyError,
+    assert_same,
+    floats,
+    loaded_model,
+    make_model,
+    node,
+    run_each,
+)
+from test_onnx_operators import oracle
+
+
+def convolver(x, weights, **attributes):
+    return make_model([node("Conv", "x w", **attributes)], {"x": x}, {"w": weights})
+
+
+def test_models_that_look_alike_do_not_share_results_through_the_cache(convoy, device, tmp_path):
+    x, weights = floats(1, 16, 8, 8), floats(16, 16, 3, 3)
+    cases = [
+        (x, weights, {}, "fp16"),
+        (x, weights, {}, "fp32"),
+        (x, floats(16, 16, 3, 3, seed=1), {}, "fp32"),
+        (floats(1, 16, 4, 16), weights, {}, "fp32"),
+        (x, weights, {"dilations": [2, 2]}, "fp32"),
+    ]
+    options = ["--input", tmp_path / "x.npy", "--output", tmp_path, "--device", device]
+    options += ["--tune", "full" if device == "cpu" else "quick"]
+    environment = {**os.environ, "CONVOY_CACHE_DIR": str(tmp_path / "cache")}
+    for image, filters, attributes, precision in cases * 2:
+        model = convolver(image, filters, **attributes)
+        onnx.save(model, tmp_path / "model.onnx")
+        np.save(tmp_path / "x.npy", image)
+        convoy("run", tmp_path / "model.onnx", *options, "--precision", precision, env=environment)
+        [expected] = oracle(model, {"x": image})
+        error = np.linalg.norm(np.load(tmp_path / "output_0.npy") - expected) / np.linalg.norm(expected)
+        assert error < (1e-2 if precision == "fp16" else 1e-5)
+    assert any((tmp_path / "cache").glob("choice-*"))
+
+
+@pytest.mark.parametrize("padding", ["SAME_UPPER", "SAME_LOWER"])
+def test_uneven_padding_takes_the_kernels_of_even_padding(convoy, device, tmp_path, padding):
+    def solvers(**attributes):
+        onnx.save(convolver(floats(1, 16, 4, 4), floats(16, 16, 3, 3), strides=[2, 2], **attributes), tmp_path / "m")
+        steps = convoy.json("inspect", tmp_path / "m", "--device", device, "--tune", "off")["plan"]["steps"]
+        return [step["kernel"].split()[0] for step in steps]
+
+    assert solvers(auto_pad=padding) == solvers(pads=[1] * 4)
+
+
+def test_lines_of_text_of_any_length_need_no_search(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONVOY_CACHE_DIR", str(tmp_path))
+    nodes = [
+        node("Conv", "x first", "a", strides=[2, 2], pads=[1] * 4),
+        node("Relu", "a", "b"),
+        node("Conv", "b second", "c", pads=[1] * 4),
+        node("MaxPool", "c", kernel_shape=[2, 2], strides=[2, 2]),
+    ]
+    model = make_model(nodes, {"x": floats(1, 3, 48, 90)}, {"first": floats(8, 3, 3, 3), "second": floats(8, 8, 3, 3)})
+    for axis in (0, 3):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis{axis}"
+    with loaded_model(model, device, TUNE_QUICK) as run_model:
+        entries = None
+        for i in range(16):
+            x = floats(1 + i % 8, 3, 48, 90 + 26 * i)
+            assert_same([run_model(x)], oracle(model, {"x": x}), atol=1e-3)
+            entries = entries if i else set(tmp_path.iterdir())
+        assert set(tmp_path.iterdir()) == entries
+
+
+def reshaper():
+    nodes = [node("Mul", "half two", "sizes"), node("Neg", "x", "negated"), node("Reshape", "negated sizes")]
+    return make_model(nodes, {"x": floats(16, 8), "half": np.array([2, 16])}, {"two": np.array(2)})
+
+
+def test_an_input_may_decide_a_shape(device):
+    with loaded_model(reshaper(), device) as run_model:
+        for seed, half in enumerate([[2, 16], [4, 8], [2, 16]]):
+            x = floats(16, 8, seed=seed)
+            assert_same([run_model(x, np.array(half))], [-x.reshape(2 * np.array(half))])
+
+
+def test_a_plan_refuses_other_elements_of_a_deciding_input(device):
+    with pytest.raises(ConvoyError, match='input "half" decides a shape') as refusal:
+        run_each(reshaper(), [[floats(16, 8), [2, 16]], [floats(16, 8), [4, 8]]], device)
+    assert refusal.value.status == INVALID_ARGUMENT
+
+
+def test_the_command_takes_a_deciding_input_from_a_file_and_never_invents_one(convoy, device, tmp_path):
+    onnx.save(reshaper(), tmp_path / "model.onnx")
+    np.save(tmp_path / "half.npy", np.array([4, 8]))
+    arguments = [tmp_path / "model.onnx", "--device", device, "--tune", "off"]
+    assert convoy.json("verify", *arguments, "--input", f"half={tmp_path / 'half.npy'}")["agrees"]
+    assert "depends on the inputs' data" in convoy.failure("verify", *arguments)
+
+
+def test_a_model_and_its_weights_in_a_folder_with_spaces_and_accents(convoy, tmp_path):
+    folder, x = tmp_path / "mes modèles", floats(1, 16, 4, 4)
+    folder.mkdir()
+    model = convolver(x, floats(16, 16, 3, 3))
+    expected = oracle(model, {"x": x})
+    onnx.save(model, folder / "réseau 1.ONNX", "protobuf", save_as_external_data=True, location="poids é.bin")
+    np.save(folder / "entrée.npy", x)
+    convoy("run", folder / "réseau 1.ONNX", "--input", folder / "entrée.npy", "--output", folder / "ré sultats")
+    assert (folder / "poids é.bin").exists()
+    assert_same([np.load(folder / "ré sultats/output_0.npy")], expected, atol=1e-4)
