@@ -3,7 +3,7 @@ BUILD ?= build
 MAKEFLAGS += --no-print-directory
 COMPILE = cmake --build $(BUILD) --parallel $(shell nproc)
 
-.PHONY: all demo test test-programs bundle clean
+.PHONY: all demo test test-exports test-programs bundle clean
 
 all:
 	cmake -S . -B $(BUILD)
@@ -14,6 +14,9 @@ demo:
 
 test:
 	@scripts/test.sh $(BUILD) $(DEVICE)
+
+test-exports:
+	@scripts/test-exports.sh $(BUILD) $(DEVICE)
 
 test-programs:
 	cmake -S . -B $(BUILD) -DCONVOY_TESTS=ON

@@ -6,7 +6,7 @@ bundle=$1/bundle
 rm -rf "$bundle"
 mkdir "$bundle"
 
-programs=("$1/convoy")
+programs=("$1/convoy" "$1/bench_loading")
 # Only the unit tests: the simulator's own plant faults, which must never reach a real GPU.
 for source in tests/unit/*.c; do
     name=$(basename "$source" .c)

@@ -1,4 +1,4 @@
-# Sourced from the project's root. `set_up demo|test|ci` installs what that job lacks on Debian or Ubuntu, saying so
+# Sourced from the project's root. `set_up demo|test|exports|ci` installs what that job lacks on Debian or Ubuntu, saying so
 # first, and then puts the project's Python environment on the PATH.
 
 install_packages() {
