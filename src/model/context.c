@@ -144,15 +144,9 @@ static convoy_status check_fixed(const convoy_plan *plan, const void *const *inp
 convoy_status convoy_context_run(convoy_context *context, const void *const *inputs, void *const *outputs) {
     CV_REQUIRE(context);
     CV_TRY(check_run(context, inputs, outputs, 1));
-<<<<<<< Updated upstream
+    CV_TRY(check_fixed(context->plan, inputs));
     int first_output = context->tensors.input_count,
         end = first_output + convoy_plan_signature(context->plan).output_count;
-=======
-    CV_TRY(check_fixed(context->plan, inputs));
-    const cv_tensors *tensors = &context->tensors;
-    int first_output = tensors->input_count, end = first_output + convoy_plan_signature(context->plan).output_count;
-    for (int i = 0; i < first_output; i++) copy_unless_same(stage(context, i, inputs[i]), inputs[i], tensors->sizes[i]);
->>>>>>> Stashed changes
     for (int i = first_output; i < end; i++) stage(context, i, outputs[i - first_output]);
     convoy_status status = enqueue_from_host(context, inputs);
     // Even after a failure, what was queued may still use the caller's memory.
