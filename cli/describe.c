@@ -35,12 +35,14 @@ static json_t *shape_json(const convoy_shape *shape) {
     return sizes;
 }
 
+json_t *tensor_json(const convoy_tensor_info *tensor) {
+    return json_pack("{s:o, s:s, s:o}", "name", text_json(tensor->name), "dtype", convoy_dtype_name(tensor->dtype),
+                     "shape", shape_json(&tensor->shape));
+}
+
 json_t *tensors_json(const convoy_tensor_info *tensors, int count) {
     json_t *list = json_array();
-    for (int i = 0; i < count; i++)
-        json_array_append_new(list,
-                              json_pack("{s:o, s:s, s:o}", "name", text_json(tensors[i].name), "dtype",
-                                        convoy_dtype_name(tensors[i].dtype), "shape", shape_json(&tensors[i].shape)));
+    for (int i = 0; i < count; i++) json_array_append_new(list, tensor_json(&tensors[i]));
     return list;
 }
 

@@ -10,6 +10,7 @@ json_t *text_json(const char *text);
 // JSON has no infinity or NaN, so those become null.
 json_t *number_json(double number);
 json_t *device_json(const convoy_device_info *device);
+json_t *tensor_json(const convoy_tensor_info *tensor);
 json_t *tensors_json(const convoy_tensor_info *tensors, int count);
 // Prints the document and releases it. Null stands for one that memory ran out for.
 bool print_json(json_t *document);

@@ -59,15 +59,6 @@ bool shape_settle_batch(convoy_shape *shape) {
     return !shape_is_open(shape);
 }
 
-static bool parse_picture(byte_span file, const preprocessing *steps, const convoy_tensor_info *input,
-                          host_tensor *tensor) {
-    picture image = {0};
-    bool parsed = (span_starts_with(file, PNG_MAGIC) ? png_decode : jpeg_decode)(file, &image) &&
-                  picture_to_tensor(&image, steps, input->dtype, input->shape, tensor);
-    free(image.samples);
-    return parsed;
-}
-
 // The format has no magic number, so it is what remains to be tried.
 static bool parse_onnx_tensor(byte_span file, convoy_dtype dtype, host_tensor *tensor) {
     convoy_tensor_info info;
@@ -84,29 +75,29 @@ static bool parse_onnx_tensor(byte_span file, convoy_dtype dtype, host_tensor *t
 }
 
 // The contents decide the format, since names are often wrong.
-static bool parse_file(byte_span file, const preprocessing *steps, const convoy_tensor_info *input,
-                       host_tensor *tensor) {
+static bool parse_file(byte_span file, const preprocessing *steps, const convoy_tensor_info *input, host_tensor *tensor,
+                       picture *image) {
     if (!file.size) return FAIL("it is empty");
     if (span_starts_with(file, NPY_MAGIC)) return npy_parse(file, input->dtype, tensor);
     if (span_starts_with(file, PNG_MAGIC) || span_starts_with(file, JPEG_MAGIC))
-        return parse_picture(file, steps, input, tensor);
+        return (span_starts_with(file, PNG_MAGIC) ? png_decode : jpeg_decode)(file, image) &&
+               picture_to_tensor(image, steps, input->dtype, input->shape, tensor);
     if (span_starts_with(file, "PK\3\4")) return FAIL("it is an archive, such as .npz; save one array with numpy.save");
     return parse_onnx_tensor(file, input->dtype, tensor);
 }
 
 static bool check_shape(const convoy_tensor_info *input, const convoy_shape *shape) {
-    bool fits = input->shape.rank < 0 || input->shape.rank == shape->rank;
-    for (int i = 0; fits && i < input->shape.rank; i++)
-        fits = input->shape.dims[i] < 0 || input->shape.dims[i] == shape->dims[i];
-    return fits || FAIL("its shape is %s, but the input \"%s\" takes %s", shape_format(shape).text, input->name,
-                        shape_format(&input->shape).text);
+    return shape_allows(&input->shape, shape) ||
+           FAIL("its shape is %s, but the input \"%s\" takes %s", shape_format(shape).text, input->name,
+                shape_format(&input->shape).text);
 }
 
-static bool load_file(const char *path, const preprocessing *steps, const convoy_tensor_info *input,
-                      host_tensor *tensor) {
+bool inputs_load_file(const char *path, const preprocessing *steps, const convoy_tensor_info *input,
+                      host_tensor *tensor, picture *image) {
     byte_span file;
-    bool loaded = file_read(path, &file) &&
-                  ((parse_file(file, steps, input, tensor) && check_shape(input, &tensor->shape)) || FAIL_IN(path));
+    bool loaded =
+        file_read(path, &file) &&
+        ((parse_file(file, steps, input, tensor, image) && check_shape(input, &tensor->shape)) || FAIL_IN(path));
     file_release(file);
     return loaded;
 }
@@ -122,20 +113,25 @@ static bool invent(convoy_tensor_info input, unsigned seed, host_tensor *tensor)
     return true;
 }
 
-bool inputs_load(const settings *given, const convoy_signature *model, bool invent_missing, convoy_shape *shapes,
-                 host_tensor *tensors) {
+bool inputs_find_paths(const settings *given, const convoy_signature *model, const char **paths) {
+    TRY(assign(&given->inputs, "--input", model, paths));
+    for (int i = 0; i < model->input_count; i++)
+        if (!paths[i])
+            return FAIL("the input \"%s\" (%s, %s) has no file; give one with --input", model->inputs[i].name,
+                        convoy_dtype_name(model->inputs[i].dtype), shape_format(&model->inputs[i].shape).text);
+    return true;
+}
+
+bool inputs_load(const settings *given, const convoy_signature *model, convoy_shape *shapes, host_tensor *tensors) {
     const char **paths = allocate(model->input_count, sizeof *paths);
     bool loaded = assign(&given->inputs, "--input", model, paths);
     for (int i = 0; loaded && i < model->input_count; i++) {
         convoy_tensor_info input = model->inputs[i];
         input.shape = shapes[i];
-        if (paths[i])
-            loaded = load_file(paths[i], &given->preprocessing, &input, &tensors[i]);
-        else if (invent_missing)
-            loaded = invent(input, i, &tensors[i]);
-        else
-            loaded = FAIL("the input \"%s\" (%s, %s) has no file; give one with --input", input.name,
-                          convoy_dtype_name(input.dtype), shape_format(&input.shape).text);
+        picture image = {0};
+        loaded = paths[i] ? inputs_load_file(paths[i], &given->preprocessing, &input, &tensors[i], &image)
+                          : invent(input, i, &tensors[i]);
+        free(image.samples);
         shapes[i] = tensors[i].shape;
     }
     free(paths);

@@ -9,7 +9,12 @@ bool inputs_find_shapes(const settings *given, const convoy_signature *model, co
 // Takes an open batch size as 1, and gives whether that completes the shape.
 bool shape_settle_batch(convoy_shape *shape);
 
-// Reads the files into `tensors`, and completes `shapes` from them. An input with no file gets random numbers if
-// `invent_missing`, and else is an error.
-bool inputs_load(const settings *given, const convoy_signature *model, bool invent_missing, convoy_shape *shapes,
-                 host_tensor *tensors);
+// Gives each input the path that --input has for it, and fails if there is none.
+bool inputs_find_paths(const settings *given, const convoy_signature *model, const char **paths);
+
+// Reads one file. A picture is also left in `image`. Free the data of both, even after a failure.
+bool inputs_load_file(const char *path, const preprocessing *steps, const convoy_tensor_info *input,
+                      host_tensor *tensor, picture *image);
+
+// Reads the files into `tensors`, and completes `shapes` from them. An input with no file gets random numbers.
+bool inputs_load(const settings *given, const convoy_signature *model, convoy_shape *shapes, host_tensor *tensors);

@@ -19,6 +19,7 @@ static const struct command {
     {"conv", command_conv, "Check and time one convolution, with MIOpenDriver's flags"},
     {"convfp16", command_conv_fp16, "The same in float16"},
     {"convbfp16", command_conv_bf16, "The same in bfloat16"},
+    {"serve", command_serve, "Detect objects for Frigate"},
     {"devices", command_devices, "List the devices, and say why any are missing"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };

@@ -20,6 +20,7 @@ enum {
     OPTION_STD,
     OPTION_SCALE,
     OPTION_BGR,
+    OPTION_RGB,
 };
 
 static const char *const precisions[] = {
@@ -94,7 +95,6 @@ static void parse_channels(const struct argp_state *state, const char *option, c
 static error_t parse_model_option(int key, char *text, struct argp_state *state) {
     settings *given = state->input;
     convoy_model_options *model = &given->model;
-    const char *sizes;
     switch (key) {
     case 'd': model->device = parse_device(state, text); return 0;
     case OPTION_PRECISION:
@@ -108,6 +108,14 @@ static error_t parse_model_option(int key, char *text, struct argp_state *state)
         return 0;
     case OPTION_NO_GRAPH: model->no_graph = true; return 0;
     case OPTION_THREADS: model->threads = parse_count(state, "--threads", text); return 0;
+    default: return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static error_t parse_model_file(int key, char *text, struct argp_state *state) {
+    settings *given = state->input;
+    const char *sizes;
+    switch (key) {
     case OPTION_SHAPE:
         sizes = strrchr(text, '=');
         if (!shape_parse(sizes ? sizes + 1 : text, &(convoy_shape){0}))
@@ -131,7 +139,8 @@ static error_t parse_other_option(int key, char *text, struct argp_state *state)
     case 'o': given->output_folder = text; return 0;
     case 'v': given->verbosity++; return 0;
     case OPTION_JSON: given->json = true; return 0;
-    case OPTION_BGR: steps->bgr = true; return 0;
+    case OPTION_BGR:
+    case OPTION_RGB: steps->bgr = key == OPTION_BGR, steps->order_is_given = true; return 0;
     case OPTION_SCALE: steps->scale = (float)parse_positive(state, "--scale", text); return 0;
     case OPTION_MEAN: parse_channels(state, "--mean", text, steps->mean); return 0;
     case OPTION_STD:
@@ -144,9 +153,12 @@ static error_t parse_other_option(int key, char *text, struct argp_state *state)
 }
 
 static const struct argp_option model_options[] = {
+    {"shape", OPTION_SHAPE, "[NAME=]SIZES", 0, "An input's shape where the model leaves it open, as 1x3x224x224", 0},
+    {0}};
+
+static const struct argp_option running_options[] = {
     {"device", 'd', "DEVICE", 0, "auto (the default: a GPU if there is one, else the CPU), cpu, cuda:N or hip:N", 0},
     {"precision", OPTION_PRECISION, "NAME", 0, "fp32, tf32, fp16 or bf16; by default the model's own", 0},
-    {"shape", OPTION_SHAPE, "[NAME=]SIZES", 0, "An input's shape where the model leaves it open, as 1x3x224x224", 0},
     {"streams", OPTION_STREAMS, "N", 0, "The most streams that a run may use; by default tuning chooses", 0},
     {"schedule", OPTION_SCHEDULE, "NAME", 0, "serial, levels, balanced, constant or measured; by default the fastest",
      0},
@@ -163,6 +175,7 @@ static const struct argp_option input_options[] = {
     {"mean", OPTION_MEAN, "X[,Y,Z]", 0, "In the model's order of channels; by default 0", 0},
     {"std", OPTION_STD, "X[,Y,Z]", 0, "In the model's order of channels; by default 1", 0},
     {"bgr", OPTION_BGR, NULL, 0, "The model takes blue, green, red", 0},
+    {"rgb", OPTION_RGB, NULL, 0, "The model takes red, green, blue, as is usual", 0},
     {0}};
 
 static const struct argp_option output_options[] = {
@@ -180,7 +193,8 @@ static const struct option_group {
 } groups[] = {
     {TAKES_INPUTS, "Inputs:", {.options = input_options, .parser = parse_other_option}},
     {TAKES_OUTPUT, "Outputs:", {.options = output_options, .parser = parse_other_option}},
-    {TAKES_MODEL, "How the model runs:", {.options = model_options, .parser = parse_model_option, .args_doc = "MODEL"}},
+    {TAKES_MODEL, "The model:", {.options = model_options, .parser = parse_model_file, .args_doc = "MODEL"}},
+    {TAKES_RUNNING, "How the model runs:", {.options = running_options, .parser = parse_model_option}},
     {0, "Reporting:", {.options = report_options, .parser = parse_other_option}},
 };
 enum { GROUP_COUNT = sizeof groups / sizeof *groups };

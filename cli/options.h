@@ -25,7 +25,7 @@ typedef struct settings {
 } settings;
 
 // The groups of options that a command takes, beyond --json and --verbose.
-enum { TAKES_MODEL = 1, TAKES_INPUTS = 2, TAKES_OUTPUT = 4 };
+enum { TAKES_RUNNING = 1, TAKES_INPUTS = 2, TAKES_OUTPUT = 4, TAKES_MODEL = 8 | TAKES_RUNNING };
 
 // `own` has the command's description, and any options of its own, whose parser gets `own_input`.
 void settings_parse(int argc, char **argv, unsigned takes, const struct argp *own, void *own_input, settings *result);

@@ -39,31 +39,26 @@ static void resample(const picture *image, footprint columns, footprint rows, fl
     for (int c = 0; c < PICTURE_CHANNELS; c++) rgb[c] = (float)(sums[c] / (total * PICTURE_LEVEL));
 }
 
-typedef struct input_layout {
-    int64_t channels, height, width;
-    bool channels_last;
-} input_layout;
-
 static bool is_channel_count(int64_t size) { return size == 1 || size == PICTURE_CHANNELS; }
 
 static int64_t settle(int64_t *size, int64_t if_open) { return *size = *size < 0 ? if_open : *size; }
 
-static bool choose_layout(const picture *image, convoy_shape *shape, input_layout *layout) {
+bool picture_find_layout(convoy_shape *shape, int64_t width, int64_t height, picture_layout *layout) {
     if (shape->rank < 0) *shape = (convoy_shape){4, {-1, -1, -1, -1}};
     int64_t *dims = shape->dims + (shape->rank == 4);
     bool last = !is_channel_count(dims[0]) && is_channel_count(dims[2]);
     if ((shape->rank != 3 && shape->rank != 4) || !(last || dims[0] < 0 || is_channel_count(dims[0])))
-        return FAIL("a picture needs an NCHW or NHWC input of 1 or 3 channels, and this one is %s; give a .npy file",
+        return FAIL("a picture needs an NCHW or NHWC input of 1 or 3 channels, and this one is %s",
                     shape_format(shape).text);
     if (shape->rank == 4) settle(&shape->dims[0], 1);
-    *layout = (input_layout){.channels = settle(&dims[last ? 2 : 0], PICTURE_CHANNELS),
-                             .height = settle(&dims[last ? 0 : 1], image->height),
-                             .width = settle(&dims[last ? 1 : 2], image->width),
-                             .channels_last = last};
+    *layout = (picture_layout){.channels = settle(&dims[last ? 2 : 0], PICTURE_CHANNELS),
+                               .height = settle(&dims[last ? 0 : 1], height),
+                               .width = settle(&dims[last ? 1 : 2], width),
+                               .channels_last = last};
     return true;
 }
 
-static bool store_pixel(const float rgb[PICTURE_CHANNELS], const preprocessing *steps, const input_layout *layout,
+static bool store_pixel(const float rgb[PICTURE_CHANNELS], const preprocessing *steps, const picture_layout *layout,
                         int64_t pixel, host_tensor *tensor) {
     bool real = dtype_is_float(tensor->dtype);
     float scale = steps->scale != 0 ? steps->scale : real ? 1.0F / 255 : 1;
@@ -80,8 +75,9 @@ static bool store_pixel(const float rgb[PICTURE_CHANNELS], const preprocessing *
 
 bool picture_to_tensor(const picture *image, const preprocessing *steps, convoy_dtype dtype, convoy_shape shape,
                        host_tensor *tensor) {
-    input_layout layout;
-    TRY(choose_layout(image, &shape, &layout) && tensor_create(dtype, &shape, tensor));
+    picture_layout layout;
+    if (!picture_find_layout(&shape, image->width, image->height, &layout)) return FAIL_IN("give a .npy file");
+    TRY(tensor_create(dtype, &shape, tensor));
     if (!tensor->elements) return true;
     for (int64_t y = 0; y < layout.height; y++)
         for (int64_t x = 0; x < layout.width; x++) {

@@ -8,7 +8,7 @@
 
 enum { MESSAGE_BYTES = 8192, BAR_WIDTH = 30 };
 
-static char failure[MESSAGE_BYTES];
+static _Thread_local char failure[MESSAGE_BYTES];
 static bool progress_shown; // guarded by the lock of stderr
 
 void failure_set(const char *format, ...) {
@@ -26,11 +26,18 @@ void failure_prefix(const char *context) {
 
 const char *failure_message(void) { return failure; }
 
-void *allocate(size_t count, size_t size) {
-    void *memory = calloc(count ? count : 1, size);
+static void *require(void *memory) {
     if (memory) return memory;
     print_note("out of host memory");
     exit(EXIT_FAILURE);
+}
+
+void *allocate(size_t count, size_t size) { return require(calloc(count ? count : 1, size)); }
+
+void *grow(void *items, size_t count, size_t size, size_t *capacity) {
+    if (items && count <= *capacity) return items;
+    *capacity = count + count / 2 + 1;
+    return require(reallocarray(items, *capacity, size));
 }
 
 static void print_escaped(FILE *stream, const char *text, bool keep_lines) {

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-// A function that fails records one message and gives false; main prints it. The macros let static analysis see that.
+// A function that fails records one message for its thread and gives false. The macros let static analysis see that.
 #define FAIL(...) (failure_set(__VA_ARGS__), false)
 #define FAIL_IN(context) (failure_prefix(context), false)
 #define TRY(call)                                                                                                      \
@@ -22,6 +22,8 @@ static inline bool succeeds(convoy_status status) { return status == CONVOY_OK |
 
 // Zeroed memory. The command ends with a message if there is none.
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
+// Gives an array that holds at least `count` items, with the content of `items`, which may be null. It ends likewise.
+void *grow(void *items, size_t count, size_t size, size_t *capacity) __attribute__((returns_nonnull));
 
 // Prints text from a user's file on one line, with anything that a terminal would act on as \xNN.
 void print_text(FILE *stream, const char *text);

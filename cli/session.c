@@ -18,22 +18,28 @@ bool session_open(session *self) {
            inputs_find_shapes(&self->given, &self->signature, self->shapes);
 }
 
-bool session_load_inputs(session *self, bool invent_missing) {
+bool session_load_inputs(session *self) {
     self->inputs = allocate(self->signature.input_count, sizeof *self->inputs);
     self->input_data = allocate(self->signature.input_count, sizeof *self->input_data);
-    TRY(inputs_load(&self->given, &self->signature, invent_missing, self->shapes, self->inputs));
+    TRY(inputs_load(&self->given, &self->signature, self->shapes, self->inputs));
     for (int i = 0; i < self->signature.input_count; i++) self->input_data[i] = self->inputs[i].data;
     return true;
 }
 
 // Models often allow only some of the sizes that they leave open, such as multiples of 32.
-static bool fail_for_shape(const session *self) {
+bool session_fail_for_shape(const session *self) {
     for (int i = 0; i < self->signature.input_count; i++) {
         if (!shape_is_open(&self->signature.inputs[i].shape)) continue;
         return FAIL("with \"%s\" as %s (--shape picks other sizes): %s", self->signature.inputs[i].name,
                     shape_format(&self->shapes[i]).text, convoy_last_error());
     }
     return FAIL("%s", convoy_last_error());
+}
+
+void session_announce_device(const session *self) {
+    clear_progress();
+    if (self->given.model.device.kind == CONVOY_DEVICE_AUTO)
+        print_note("using %s (%s)", self->device.name, self->device.description);
 }
 
 bool session_plan(session *self) {
@@ -45,12 +51,10 @@ bool session_plan(session *self) {
         if (!self->inputs[i].is_random) given[i] = self->inputs[i].data;
     convoy_status status = convoy_plan_create_for(self->model, self->shapes, given, &self->plan);
     free(given);
-    if (status != CONVOY_OK) return fail_for_shape(self);
+    if (status != CONVOY_OK) return session_fail_for_shape(self);
     self->build_seconds += clock_seconds() - start;
     self->signature = convoy_plan_signature(self->plan);
-    clear_progress();
-    if (self->given.model.device.kind == CONVOY_DEVICE_AUTO)
-        print_note("using %s (%s)", self->device.name, self->device.description);
+    session_announce_device(self);
     return true;
 }
 
@@ -64,23 +68,15 @@ bool session_create_outputs(session *self) {
     return true;
 }
 
-bool session_fit_outputs(session *self, convoy_context *context) {
-    self->signature.outputs = self->fitted = allocate(self->signature.output_count, sizeof *self->fitted);
-    for (int i = 0; i < self->signature.output_count; i++) {
-        const convoy_tensor_info *info = &self->fitted[i];
-        TRY(succeeds(convoy_context_output(context, i, &self->fitted[i])));
-        self->outputs[i] = (host_tensor){info->dtype, info->shape, info->bytes / convoy_dtype_size(info->dtype),
-                                         info->bytes, self->outputs[i].data};
-    }
-    return true;
+bool session_write_output(const char *folder, int index, const host_tensor *output) {
+    char path[PATH_MAX + 32]; // the folder exists, and so is no longer than PATH_MAX
+    snprintf(path, sizeof path, "%s/output_%d.npy", folder, index);
+    return npy_write(path, output);
 }
 
 bool session_write_outputs(const session *self) {
-    for (int i = 0; self->given.output_folder && i < self->signature.output_count; i++) {
-        char path[PATH_MAX + 32]; // the folder exists, and so is no longer than PATH_MAX
-        snprintf(path, sizeof path, "%s/output_%d.npy", self->given.output_folder, i);
-        TRY(npy_write(path, &self->outputs[i]));
-    }
+    for (int i = 0; self->given.output_folder && i < self->signature.output_count; i++)
+        TRY(session_write_output(self->given.output_folder, i, &self->outputs[i]));
     return true;
 }
 
@@ -95,7 +91,7 @@ void session_close(session *self) {
     free(self->input_data);
     free(self->output_data);
     free(self->shapes);
-    free(self->fitted);
+
     convoy_plan_destroy(self->plan);
     convoy_model_destroy(self->model);
     settings_release(&self->given);

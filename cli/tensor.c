@@ -37,6 +37,13 @@ bool shape_is_open(const convoy_shape *shape) {
     return shape->rank < 0;
 }
 
+bool shape_allows(const convoy_shape *declared, const convoy_shape *shape) {
+    bool fits = declared->rank < 0 || declared->rank == shape->rank;
+    for (int i = 0; fits && i < declared->rank; i++)
+        fits = declared->dims[i] < 0 || declared->dims[i] == shape->dims[i];
+    return fits;
+}
+
 bool shape_count(const convoy_shape *shape, size_t *elements) {
     const size_t most = PTRDIFF_MAX / sizeof(long double); // so that no count of bytes overflows
     *elements = 1;
@@ -44,6 +51,10 @@ bool shape_count(const convoy_shape *shape, size_t *elements) {
         if (__builtin_mul_overflow(*elements, shape->dims[i], elements) || *elements > most)
             return FAIL("the shape %s is too large", shape_format(shape).text);
     return true;
+}
+
+host_tensor tensor_view(const convoy_tensor_info *info, void *data) {
+    return (host_tensor){info->dtype, info->shape, info->bytes / convoy_dtype_size(info->dtype), info->bytes, .data = data};
 }
 
 bool tensor_create(convoy_dtype dtype, const convoy_shape *shape, host_tensor *tensor) {

@@ -1,7 +1,7 @@
 // A dense tensor in host memory.
 #pragma once
 
-#include <convoy/base.h>
+#include <convoy/model.h>
 
 typedef struct host_tensor {
     convoy_dtype dtype;
@@ -19,12 +19,16 @@ typedef struct shape_text {
 shape_text shape_format(const convoy_shape *shape);
 bool shape_parse(const char *text, convoy_shape *shape);
 bool shape_is_open(const convoy_shape *shape);
+// Whether `shape` is one of those that `declared`, with its open sizes, stands for.
+bool shape_allows(const convoy_shape *declared, const convoy_shape *shape);
 bool shape_count(const convoy_shape *shape, size_t *elements);
 
 static inline bool dtype_is_float(convoy_dtype dtype) {
     return dtype == CONVOY_FLOAT32 || dtype == CONVOY_FLOAT16 || dtype == CONVOY_BFLOAT16;
 }
 
+// The data stays the caller's.
+host_tensor tensor_view(const convoy_tensor_info *info, void *data);
 bool tensor_create(convoy_dtype dtype, const convoy_shape *shape, host_tensor *tensor);
 // Fails for a value that the type cannot hold. A long double holds every element of every type exactly.
 bool tensor_set(host_tensor *tensor, size_t index, long double value);

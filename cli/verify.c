@@ -34,7 +34,7 @@ bool command_verify(int argc, char **argv) {
     session checked = {0};
     convoy_verification result;
     settings_parse(argc, argv, TAKES_MODEL | TAKES_INPUTS, &parser, NULL, &checked.given);
-    bool agrees = session_open(&checked) && session_load_inputs(&checked, true) && session_plan(&checked) &&
+    bool agrees = session_open(&checked) && session_load_inputs(&checked) && session_plan(&checked) &&
                   succeeds(convoy_plan_verify(checked.plan, checked.input_data, &result)) && report(&checked, &result);
     session_close(&checked);
     return agrees;

@@ -1,6 +1,9 @@
 # Sourced from the project's root. `set_up demo|test|exports|ci` installs what that job lacks on Debian or Ubuntu, saying so
 # first, and then puts the project's Python environment on the PATH.
 
+build_packages=(build-essential ca-certificates cmake libjansson-dev libjpeg-dev libpng-dev libprotobuf-c-dev
+    libxxhash-dev libzmq3-dev protobuf-c-compiler)
+
 install_packages() {
     if ! command -v dpkg-query > /dev/null; then
         echo "This is not Debian or Ubuntu, so install the equivalents of these yourself: $*"
@@ -49,8 +52,7 @@ install_nvrtc() {
 }
 
 set_up() {
-    local packages=(build-essential cmake libjansson-dev libjpeg-dev libpng-dev libprotobuf-c-dev libxxhash-dev
-        libzmq3-dev protobuf-c-compiler python3-venv ca-certificates)
+    local packages=("${build_packages[@]}" python3-venv)
     [[ $1 == demo ]] || packages+=(libcmocka-dev)
     [[ $1 != ci ]] || packages+=(clang clang-format clang-tidy git libclang-rt-dev gcc-aarch64-linux-gnu
         libc6-dev-arm64-cross)

@@ -3,6 +3,7 @@
 #include "report.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -33,12 +34,31 @@ static bool write_and_close(FILE *file, const byte_span *parts, int count) {
 
 bool file_write(const char *path, const byte_span *parts, int count) {
     char draft[PATH_MAX + 32];
-    snprintf(draft, sizeof draft, "%s.%d.part", path, getpid());
+    uint64_t tag; // not the process id, which in a container is that of the process that left the last draft behind
+    if (getentropy(&tag, sizeof tag) != 0) return FAIL("cannot write %s: %s", path, strerror(errno));
+    snprintf(draft, sizeof draft, "%s.%" PRIx64 ".part", path, tag);
     FILE *file = fopen(draft, "wbx");
     if (file && write_and_close(file, parts, count) && rename(draft, path) == 0) return true;
     failure_set("cannot write %s: %s", path, strerror(errno));
     if (file) unlink(draft);
     return false;
+}
+
+char *path_join(const char *folder, const char *name) {
+    size_t length = strlen(folder), size = length + strlen(name) + 2;
+    char *path = allocate(size, 1);
+    snprintf(path, size, "%s%s%s", folder, length && folder[length - 1] == '/' ? "" : "/", name);
+    return path;
+}
+
+bool path_is_folder(const char *path) {
+    struct stat found;
+    return stat(path, &found) == 0 && S_ISDIR(found.st_mode);
+}
+
+bool paths_name_one_file(const char *first, const char *second) {
+    struct stat a, b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 bool folder_create(const char *path) {
@@ -50,7 +70,5 @@ bool folder_create(const char *path) {
         if (path[i + 1] == '/' || !path[i + 1]) error = mkdir(partial, 0777) ? errno : 0;
     }
     free(partial);
-    struct stat found;
-    if (stat(path, &found) == 0 && S_ISDIR(found.st_mode)) return true;
-    return FAIL("cannot create the folder %s: %s", path, strerror(error));
+    return path_is_folder(path) || FAIL("cannot create the folder %s: %s", path, strerror(error));
 }

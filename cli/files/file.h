@@ -21,5 +21,10 @@ void file_release(byte_span contents);
 // Writes the parts one after another. The file appears whole or not at all.
 bool file_write(const char *path, const byte_span *parts, int count);
 
+// Gives "FOLDER/NAME", to be freed.
+char *path_join(const char *folder, const char *name);
+bool path_is_folder(const char *path);
+bool paths_name_one_file(const char *first, const char *second);
+
 // Creates a folder, and any above it that are missing.
 bool folder_create(const char *path);

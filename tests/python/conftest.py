@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from serving import idle_server, server  # noqa: F401
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CONVOY_BUILD", ROOT / "build")).resolve()

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,6 @@ import small_models
 from onnx import helper
 
 from bench import agreement
-
-COMMANDS = ["run", "bench", "verify", "inspect", "devices"]
 
 
 @pytest.fixture
@@ -33,14 +32,20 @@ def two_inputs(tmp_path):
     return small_models.save(tmp_path / "two.onnx", nodes, {"a": [2], "b=c": [2]}, {"difference": [2], "sum": [2]})
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help_and_the_manual_cover_every_command_and_option(convoy, command):
-    manual = (Path(__file__).parents[2] / "docs/command-line.md").read_text()
-    assert f"  {command} " in convoy("--help").stdout
-    words = convoy(command, "--help").stdout.replace("=", " ").split()
-    options = {word.strip(",.;") for word in words if word.startswith("--")} - {"--help", "--usage"}
-    assert "--json" in options
-    assert {option for option in options if f"`{option}" not in manual} == set()
+def test_help_and_the_manual_cover_every_command_and_option(convoy):
+    docs = Path(__file__).parents[2] / "docs"
+    manual = "".join(page.read_text() for page in docs.glob("*.md"))
+    commands = re.findall(r"^  (\w+)  +\w", convoy("--help").stdout, re.MULTILINE)
+    assert {"run", "serve", "devices"} < set(commands)
+    for command in commands:
+        assert re.search(f"`(convoy )?{command}[ `]", (docs / "command-line.md").read_text())
+        # With room for each option's text on its own line.
+        text = convoy(command, "--help", env=os.environ | {"ARGP_HELP_FMT": "opt-doc-col=50,rmargin=400"}).stdout
+        options = dict(re.findall(r"^  (?:-., |    )(--[\w-]+)\S* *(.*)", text, re.MULTILINE))
+        assert "--json" in options
+        assert all(options.values())
+        if not command.startswith("conv"):  # the manual leaves MIOpenDriver's long flags to the help
+            assert {option for option in options if f"`{option}" not in manual} <= {"--help", "--usage"}
 
 
 @pytest.mark.parametrize(
@@ -63,6 +68,10 @@ def test_help_and_the_manual_cover_every_command_and_option(convoy, command):
         ("run a --std 1,0,1", "above 0"),
         ("run a --scale 1/0", "above 0"),
         ("bench a --seconds nan", "above 0"),
+        ("run a --detect ssd", "yolonas"),
+        ("run a --draw b.png", "need --detect"),
+        ("run a --detect yolox --min-score 40", "below 1"),
+        ("serve --endpoint socket", "ipc://PATH"),
         ("devices extra", "Too many"),
     ],
 )
@@ -92,7 +101,7 @@ def test_inputs_go_by_name_or_order_and_outputs_in_the_models_order(convoy, two_
     [
         (["five.npy"], 'the input "b=c" (float32, 2) has no file'),
         (["five.npy", "gone.npy"], "gone.npy: No such file"),
-        (["five.npy", "."], ".: Is a directory"),
+        (["five.npy", "."], ".: the folder has no .png"),
         (["z=five.npy"], 'no input called "z"; it has "a", "b=c"'),
         (["a=five.npy", "a=two.npy"], 'given twice for "a"'),
         (["two.npy"] * 3, "the model has 2 inputs"),

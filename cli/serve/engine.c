@@ -1,0 +1,87 @@
+#include "serve/engine.h"
+
+#include "preprocess.h"
+#include "report.h"
+#include "serve/supervisor.h"
+#include "timing.h"
+
+#include <stdlib.h>
+
+enum {
+    LOAD_TIMEOUTS = 30, // a load compiles, and may take this many times a frame's limit
+    MOST_FAILURES = 10, // fewer restart a broken device sooner, and also restart after a passing lack of memory
+};
+
+static bool survives(convoy_status status) {
+    if (status == CONVOY_ERROR_DEVICE_LOST) supervisor_give_up(convoy_last_error());
+    return succeeds(status);
+}
+
+bool engine_start(engine *self) {
+    watch starting;
+    convoy_stream stream;
+    watch_begin(&starting, "starting the device", LOAD_TIMEOUTS * self->timeout);
+    bool started = succeeds(convoy_device_describe(self->options.device, &self->device)) &&
+                   succeeds(convoy_stream_default(self->device.device, &stream)) &&
+                   succeeds(convoy_stream_synchronize(stream));
+    watch_end(&starting);
+    return started;
+}
+
+static bool run_blank_frame(detector *finder, int64_t size) {
+    const convoy_tensor_info *input = &finder->signature.inputs[finder->frame_input];
+    convoy_shape shape = input->shape;
+    host_tensor frame = {0};
+    bool ran = picture_find_layout(&shape, size, size, &(picture_layout){0}) &&
+               tensor_create(input->dtype, &shape, &frame) && detector_set_frame(finder, &frame) &&
+               survives(detector_run(finder));
+    free(frame.data);
+    return ran;
+}
+
+// The handshake does not give the frames' size. Where the model leaves it open, any that it accepts compiles the
+// kernels that all sizes share.
+static bool warm_up(convoy_model *model) {
+    static const int64_t usual_sizes[] = {320, 640};
+    detector finder;
+    bool ready = detector_open(model, &finder);
+    if (ready && !run_blank_frame(&finder, usual_sizes[0])) {
+        convoy_shape shape = finder.signature.inputs[finder.frame_input].shape;
+        if (shape.rank == 4) shape.dims[0] = 1;
+        ready = shape_is_open(&shape) && run_blank_frame(&finder, usual_sizes[1]);
+    }
+    detector_close(&finder);
+    return ready;
+}
+
+bool engine_load(const engine *self, byte_span bytes, convoy_model **model) {
+    watch loading;
+    *model = NULL;
+    watch_begin(&loading, "loading a model", LOAD_TIMEOUTS * self->timeout);
+    bool loaded = (bytes.size || FAIL("it is empty")) &&
+                  survives(convoy_model_load_bytes(bytes.data, bytes.size, &self->options, model)) && warm_up(*model);
+    if (!loaded) {
+        convoy_model_destroy(*model);
+        *model = NULL;
+    }
+    watch_end(&loading);
+    return loaded;
+}
+
+bool engine_run(engine *self, detector *finder, int *failures) {
+    watch running;
+    watch_begin(&running, "a frame's run", self->timeout);
+    double start = clock_seconds();
+    convoy_status status = detector_run(finder);
+    self->run_nanoseconds += (long long)((clock_seconds() - start) * 1e9);
+    self->frames++;
+    watch_end(&running);
+    bool is_devices_fault =
+        status == CONVOY_ERROR_DEVICE || status == CONVOY_ERROR_OUT_OF_MEMORY || status == CONVOY_ERROR_INTERNAL;
+    *failures = is_devices_fault ? *failures + 1 : 0;
+    if (*failures == MOST_FAILURES) {
+        failure_set("%d runs in a row have failed: %s", *failures, convoy_last_error());
+        supervisor_give_up(failure_message());
+    }
+    return survives(status);
+}

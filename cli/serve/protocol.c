@@ -1,0 +1,114 @@
+#include "serve/protocol.h"
+
+#include "describe.h"
+#include "report.h"
+
+enum { MOST_HEADER_BYTES = 4096, BOX_FIELDS = 6, BOXES_BYTES = sizeof(float[REPLY_BOXES][BOX_FIELDS]) };
+
+bool model_name_check(const char *name) {
+    bool is_plain = name && *name && *name != '.' && strlen(name) < MODEL_NAME_BYTES;
+    for (const char *at = name; is_plain && *at; at++) is_plain = *at != '/' && (unsigned char)*at >= ' ';
+    return is_plain ||
+           FAIL("\"model_name\" must be a file's name of at most %d bytes, with no folder and no leading dot",
+                MODEL_NAME_BYTES - 1);
+}
+
+static bool parse_name(const json_t *header, request *result) {
+    const char *name = json_string_value(json_object_get(header, "model_name"));
+    TRY(model_name_check(name));
+    snprintf(result->name, sizeof result->name, "%s", name);
+    return true;
+}
+
+static bool parse_shape(const json_t *sizes, convoy_shape *shape) {
+    bool valid = json_array_size(sizes) == 4;
+    shape->rank = 4;
+    for (int i = 0; valid && i < shape->rank; i++)
+        valid = (shape->dims[i] = json_integer_value(json_array_get(sizes, i))) > 0;
+    return valid || FAIL("\"shape\" must be four sizes, such as [1, 3, 320, 320]");
+}
+
+static bool parse_dtype(const char *name, convoy_dtype *dtype) {
+    static const convoy_dtype known[] = {CONVOY_UINT8, CONVOY_FLOAT32, CONVOY_FLOAT16};
+    for (size_t i = 0; name && i < sizeof known / sizeof *known; i++)
+        if (strcmp(name, convoy_dtype_name(*dtype = known[i])) == 0) return true;
+    return FAIL("\"dtype\" must be uint8, float32 or float16");
+}
+
+static bool parse_frame(const json_t *header, byte_span data, request *result) {
+    host_tensor *frame = &result->frame;
+    TRY(parse_shape(json_object_get(header, "shape"), &frame->shape) && shape_count(&frame->shape, &frame->elements) &&
+        parse_dtype(json_string_value(json_object_get(header, "dtype")), &frame->dtype));
+    frame->bytes = frame->elements * convoy_dtype_size(frame->dtype);
+    frame->data = (void *)data.data;
+    if (frame->bytes != data.size)
+        return FAIL("a frame of %s %s has %zu bytes, but %zu came", convoy_dtype_name(frame->dtype),
+                    shape_format(&frame->shape).text, frame->bytes, data.size);
+    if (frame->bytes > MOST_FRAME_BYTES) return FAIL("a frame may have at most %d MiB", MOST_FRAME_BYTES >> 20);
+    const char *type = json_string_value(json_object_get(header, "model_type"));
+    result->type = type ? detector_type_find(type) : NULL;
+    return result->type || FAIL("\"model_type\" must be " DETECTOR_TYPES ", and is %s", type ? type : "missing");
+}
+
+static request_kind kind_of(const json_t *header) {
+    if (json_is_true(json_object_get(header, "model_request"))) return REQUEST_CHECK;
+    if (json_is_true(json_object_get(header, "model_data"))) return REQUEST_UPLOAD;
+    if (json_is_true(json_object_get(header, "status_request"))) return REQUEST_STATUS;
+    return json_object_get(header, "shape") ? REQUEST_FRAME : REQUEST_UNKNOWN;
+}
+
+static bool parse_header(const json_t *header, byte_span data, int count, size_t upload_limit, request *result) {
+    result->kind = kind_of(header);
+    if (result->kind == REQUEST_UNKNOWN)
+        return FAIL("the header must be a JSON object with \"model_request\", \"model_data\" or \"shape\"");
+    int wanted = result->kind == REQUEST_UPLOAD || result->kind == REQUEST_FRAME ? 2 : 1;
+    if (count != wanted) return FAIL("this request takes %d part%s, and has %d", wanted, wanted == 1 ? "" : "s", count);
+    if (result->kind == REQUEST_STATUS) return true;
+    if (result->kind == REQUEST_FRAME) return parse_frame(header, data, result);
+    result->model = data;
+    return parse_name(header, result) &&
+           (data.size <= upload_limit ||
+            FAIL("%s has %zu bytes, and --upload-limit is %zu MiB", result->name, data.size, upload_limit >> 20));
+}
+
+bool request_parse(const byte_span parts[2], int count, size_t upload_limit, request *result) {
+    *result = (request){0};
+    json_t *header = count && parts[0].size <= MOST_HEADER_BYTES
+                         ? json_loadb((const char *)parts[0].data, parts[0].size, 0, NULL)
+                         : NULL;
+    bool parsed = parse_header(header, count > 1 ? parts[1] : (byte_span){0}, count, upload_limit, result);
+    json_decref(header);
+    return parsed;
+}
+
+void reply_with_boxes(reply *self, const detection_list *found) {
+    self->size = BOXES_BYTES;
+    memset(self->bytes, 0, self->size);
+    for (size_t i = 0; i < found->count && i < REPLY_BOXES; i++) {
+        const detection *box = &found->items[i];
+        const float row[BOX_FIELDS] = {(float)box->class, box->score, box->top, box->left, box->bottom, box->right};
+        memcpy(self->bytes + i * sizeof row, row, sizeof row);
+    }
+}
+
+// A check always hears that the model is not here. Only an upload shows whether the file behind a name has changed.
+static void reply_with_json(reply *self, request_kind kind, json_t *error) {
+    json_t *object = json_object();
+    bool is_loaded = kind == REQUEST_UPLOAD && !error;
+    if (kind == REQUEST_CHECK || kind == REQUEST_UPLOAD) {
+        json_object_set_new(object, kind == REQUEST_CHECK ? "model_available" : "model_saved", json_boolean(is_loaded));
+        json_object_set_new(object, "model_loaded", json_boolean(is_loaded));
+    }
+    json_object_set_new(object, "error", error);
+    self->size = json_dumpb(object, self->bytes, sizeof self->bytes, 0);
+    json_decref(object);
+    if (self->size == BOXES_BYTES) self->bytes[self->size++] = ' '; // Frigate knows boxes by their size alone
+}
+
+void reply_with_success(reply *self, request_kind kind) { reply_with_json(self, kind, NULL); }
+
+void reply_with_failure(reply *self, request_kind kind, const char *message) {
+    char start[sizeof self->bytes / 8]; // escaping can make a byte six
+    snprintf(start, sizeof start, "%s", message);
+    reply_with_json(self, kind, text_json(start));
+}
