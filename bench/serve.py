@@ -16,8 +16,6 @@ import zmq
 from onnx import TensorProto, helper, numpy_helper
 
 
-
-
 def stand_in(size: int) -> bytes:
     """A model with YOLOv8's input and output and next to no work between them, which sees a few things."""
     generator = np.random.default_rng(0)

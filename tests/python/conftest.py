@@ -7,10 +7,10 @@ photos/.
 import json
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
-from serving import idle_server, server  # noqa: F401
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CONVOY_BUILD", ROOT / "build")).resolve()
@@ -61,3 +61,21 @@ def data():
     if not os.environ.get("CONVOY_TEST_DATA"):
         pytest.skip("CONVOY_TEST_DATA is not set")
     return Path(os.environ["CONVOY_TEST_DATA"])
+
+
+@pytest.fixture
+def idle_server(convoy):
+    from serving import Server  # only here, since it needs pyzmq
+
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own paths can be too long for a socket
+        server = Server(convoy, Path(folder))
+        yield server
+        for client in server.clients:
+            client.close()
+        if server.process:
+            server.stop()
+
+
+@pytest.fixture
+def server(idle_server):
+    return idle_server.start()

@@ -4,8 +4,10 @@ import json
 
 import numpy as np
 import onnx
-import zmq
+import pytest
 from onnx import TensorProto, helper, numpy_helper
+
+zmq = pytest.importorskip("zmq")
 
 
 def planted(outputs, shape=(1, 3, 64, 96), dtype="float32", takes_sizes=False):

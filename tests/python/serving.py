@@ -1,13 +1,10 @@
-"""Fixtures that start `convoy serve`, and end it."""
+"""Starts `convoy serve`, and ends it."""
 
 import json
 import os
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 
-import pytest
 from detectors import Client
 
 
@@ -66,19 +63,3 @@ class Server:
     def kill(self):
         self.process.kill()
         self.wait()
-
-
-@pytest.fixture
-def idle_server(convoy):
-    with tempfile.TemporaryDirectory() as folder:  # pytest's own paths can be too long for a socket
-        server = Server(convoy, Path(folder))
-        yield server
-        for client in server.clients:
-            client.close()
-        if server.process:
-            server.stop()
-
-
-@pytest.fixture
-def server(idle_server):
-    return idle_server.start()

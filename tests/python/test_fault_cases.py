@@ -100,6 +100,9 @@ def test_the_command_takes_a_deciding_input_from_a_file_and_never_invents_one(co
     arguments = [tmp_path / "model.onnx", "--device", device, "--tune", "off"]
     assert convoy.json("verify", *arguments, "--input", f"half={tmp_path / 'half.npy'}")["agrees"]
     assert "depends on the inputs' data" in convoy.failure("verify", *arguments)
+    np.save(tmp_path / "x.npy", floats(16, 8))
+    result = convoy.json("run", *arguments, "--input=x.npy", "--input=half.npy", cwd=tmp_path)
+    assert result["outputs"][0]["shape"] == [8, 16]
 
 
 def test_a_model_and_its_weights_in_a_folder_with_spaces_and_accents(convoy, tmp_path):

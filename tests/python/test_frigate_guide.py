@@ -6,10 +6,11 @@ import shutil
 
 import numpy as np
 import pytest
-import yaml
 from conftest import ROOT
 from detectors import seeing
 from PIL import Image
+
+yaml = pytest.importorskip("yaml")
 
 GUIDE = (ROOT / "docs/frigate.md").read_text()
 CONFIG = yaml.safe_load(re.search(r"```yaml\n(.*?)```", GUIDE, re.DOTALL)[1])

@@ -10,9 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import small_models
-import zmq
 from conftest import ROOT
-from detectors import seeing
+from detectors import seeing, zmq
 from onnx import helper
 from serving import wait_until
 
