@@ -67,12 +67,17 @@ static void measure_shapes(convoy_model *model, convoy_signature signature) {
     free(outputs);
 }
 
+static convoy_model *load(const char *path, const char *device, convoy_tune tune) {
+    convoy_model_options options = {.tune = tune};
+    convoy_model *model;
+    require(convoy_device_parse(device, &options.device) == CONVOY_OK, NULL);
+    require(convoy_model_load(path, &options, &model) == CONVOY_OK, NULL);
+    return model;
+}
+
 int main(int argc, char **argv) {
     require(argc == 3, "usage: bench_loading MODEL DEVICE");
-    convoy_model_options options = {0};
-    convoy_model *model;
-    require(convoy_device_parse(argv[2], &options.device) == CONVOY_OK, NULL);
-    require(convoy_model_load(argv[1], &options, &model) == CONVOY_OK, NULL);
+    convoy_model *model = load(argv[1], argv[2], CONVOY_TUNE_OFF);
     convoy_signature signature = convoy_model_signature(model);
     require(signature.input_count == 1 && signature.inputs[0].shape.rank > 0, "it needs one input, of a known rank");
 
@@ -86,7 +91,10 @@ int main(int argc, char **argv) {
            (double)info.arena_bytes / 1e6, (double)info.weight_bytes / 1e6);
     convoy_context_destroy(context);
     convoy_plan_destroy(plan);
+    convoy_model_destroy(model);
 
+    model = load(argv[1], argv[2], CONVOY_TUNE_QUICK);
+    signature = convoy_model_signature(model);
     if (!signature.inputs[0].bytes) measure_shapes(model, signature);
     convoy_model_destroy(model);
     return 0;
