@@ -58,6 +58,8 @@ CONVOY_API convoy_status convoy_stream_priority(convoy_stream stream, int *prior
 
 CONVOY_API convoy_status convoy_stream_query(convoy_stream stream, bool *finished);
 CONVOY_API convoy_status convoy_stream_synchronize(convoy_stream stream);
+// Whether its work is being captured into a graph, and so does not run.
+CONVOY_API convoy_status convoy_stream_is_capturing(convoy_stream stream, bool *capturing);
 
 CONVOY_API bool convoy_stream_equal(convoy_stream a, convoy_stream b);
 CONVOY_API uint64_t convoy_stream_hash(convoy_stream stream);
@@ -114,6 +116,8 @@ CONVOY_API convoy_status convoy_memory_allocate(convoy_stream stream, size_t byt
 CONVOY_API void convoy_memory_free(convoy_device device, void *memory);
 // Says that `stream` uses the memory too: once freed, it is not reused before the work queued there by then has ended.
 CONVOY_API convoy_status convoy_memory_record_use(convoy_stream stream, void *memory);
+// The same for a stream that may be destroyed first: the memory is never reused, but goes back to the driver.
+CONVOY_API convoy_status convoy_memory_record_foreign_use(convoy_device device, void *memory);
 // Gives freed memory back to the driver, which may wait for the device.
 CONVOY_API convoy_status convoy_memory_release_cache(convoy_device device);
 

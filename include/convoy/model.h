@@ -48,6 +48,8 @@ typedef struct convoy_tensor_info {
     convoy_dtype dtype;
     convoy_shape shape; // a model gives -1 for a size or rank that it leaves open; a plan's shapes are complete
     size_t bytes;       // 0 while the shape is open
+    const char *size_names[CONVOY_MAX_RANK]; // what a model calls each open size, such as "batch"; or null
+    bool decides_shapes;                     // of a model's input: see convoy_plan_create_for
 } convoy_tensor_info;
 
 // Reads one serialised TensorProto, as in a .pb file of ONNX test data, with float64 as float32. Free `*data`.
@@ -66,6 +68,21 @@ CONVOY_API void convoy_model_destroy(convoy_model *model);
 CONVOY_API convoy_signature convoy_model_signature(const convoy_model *model);
 CONVOY_API convoy_device convoy_model_device(const convoy_model *model);
 
+typedef struct convoy_property {
+    const char *key, *value;
+} convoy_property;
+
+// What a model's file says that has no bearing on its results. Text that it leaves out is empty.
+typedef struct convoy_model_info {
+    const char *producer, *domain, *description, *graph_name, *graph_description;
+    int64_t version;
+    int property_count, weight_file_count;
+    const convoy_property *properties; // such as class names
+    const char *const *weight_files;   // that were read, as named from the model's folder
+} convoy_model_info;
+
+CONVOY_API convoy_model_info convoy_model_describe(const convoy_model *model);
+
 // One result of convoy_model_run. Start from all zeros, use it for any number of runs, and then free(data).
 typedef struct convoy_output {
     convoy_tensor_info info;
@@ -78,8 +95,27 @@ typedef struct convoy_output {
 // background, unless tuning is off; its results may change in their last bits when that is done.
 CONVOY_API convoy_status convoy_model_run(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
                                           convoy_output *outputs);
+
+// One of the contexts that convoy_model_run uses, lent for one run on memory of the caller's choice.
+typedef struct convoy_loan {
+    convoy_context *context;
+    convoy_signature signature; // the plan's
+    bool sizes_vary;            // only convoy_context_output knows some output's size
+} convoy_loan;
+
+// Lends a context for convoy_context_enqueue on `*stream`, or with null for convoy_context_run. `inputs` are those
+// of that run, or null if none decides a shape. Reading one that does from the device waits for the stream.
+CONVOY_API convoy_status convoy_model_borrow(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
+                                             const convoy_stream *stream, convoy_loan **loan);
+// The run may still be queued: the model orders the context's next use after it. A context that was lent during a graph
+// capture stays that graph's until the model is destroyed. It accepts null.
+CONVOY_API convoy_status convoy_model_give_back(convoy_loan *loan);
+
 // Tunes a plan for convoy_model_run now, and keeps it as long as the model.
 CONVOY_API convoy_status convoy_model_prepare(convoy_model *model, const convoy_shape *shapes);
+// The same, with `inputs` as for convoy_plan_create_for.
+CONVOY_API convoy_status convoy_model_prepare_for(convoy_model *model, const convoy_shape *shapes,
+                                                  const void *const *inputs);
 // Waits for any tuning in the background. From then on no plan is made or replaced, and new shapes are refused.
 CONVOY_API convoy_status convoy_model_freeze(convoy_model *model);
 

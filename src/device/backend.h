@@ -105,6 +105,3 @@ cv_device_label cv_device_print(convoy_device name);
 static inline convoy_stream cv_stream_of(const cv_device *device, void *native) {
     return (convoy_stream){device->name, (uintptr_t)native};
 }
-
-// Fails unless the stream is on `device`. `what` names the thing that is to be used with it.
-convoy_status cv_stream_require_device(convoy_stream stream, const cv_device *device, const char *what);

@@ -24,7 +24,7 @@ typedef struct cv_block {
     void *memory, *stream;
     int64_t bytes;
     CV_LIST(other_use) uses;
-    bool unfenced; // an event could not be recorded, so only the driver's free is safe
+    bool unfenced; // no event marks the end of some use, so only the driver's free is safe
     struct cv_block *next;
 } cv_block;
 
@@ -227,6 +227,18 @@ convoy_status convoy_memory_record_use(convoy_stream stream, void *memory) {
     if (!plugged.record_use) return status;
     status = plugged.record_use(plugged.user, stream, memory);
     return status == CONVOY_OK ? status : CV_FAIL(status, "the application's allocator refused a use of %p", memory);
+}
+
+convoy_status convoy_memory_record_foreign_use(convoy_device device, void *memory) {
+    cv_device *opened;
+    CV_TRY(cv_device_open(device, &opened));
+    pthread_mutex_lock(&opened->lock);
+    cv_block *block = find_used(opened, memory);
+    if (block) block->unfenced = true;
+    pthread_mutex_unlock(&opened->lock);
+    if (block) return CONVOY_OK;
+    return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%p is not the start of memory from Convoy's own allocator on %s",
+                   memory, cv_device_print(opened->name).text);
 }
 
 convoy_status convoy_memory_release_cache(convoy_device device) {

@@ -124,6 +124,11 @@ convoy_status cv_stream_is_capturing(convoy_stream stream, bool *capturing) {
     return device->backend->stream_is_capturing(device, convoy_stream_native(stream), capturing);
 }
 
+convoy_status convoy_stream_is_capturing(convoy_stream stream, bool *capturing) {
+    CV_REQUIRE(capturing);
+    return cv_stream_is_capturing(stream, capturing);
+}
+
 bool convoy_stream_equal(convoy_stream a, convoy_stream b) {
     return a.device.kind == b.device.kind && a.device.index == b.device.index && a.id == b.id;
 }

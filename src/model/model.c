@@ -73,4 +73,6 @@ void convoy_model_destroy(convoy_model *model) {
 
 convoy_signature convoy_model_signature(const convoy_model *model) { return cv_onnx_signature(model->onnx); }
 
+convoy_model_info convoy_model_describe(const convoy_model *model) { return cv_onnx_describe(model->onnx); }
+
 convoy_device convoy_model_device(const convoy_model *model) { return cv_device_name(model->device); }

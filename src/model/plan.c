@@ -7,7 +7,7 @@
 #include <string.h>
 
 static convoy_tensor_info describe_tensor(const char *name, const cv_tensor *tensor) {
-    convoy_tensor_info info = {name, tensor->dtype, {.rank = tensor->rank}, (size_t)cv_tensor_bytes(tensor)};
+    convoy_tensor_info info = {name, tensor->dtype, {.rank = tensor->rank}, .bytes = (size_t)cv_tensor_bytes(tensor)};
     memcpy(info.shape.dims, tensor->dims, (size_t)tensor->rank * sizeof(int64_t));
     return info;
 }

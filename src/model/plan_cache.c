@@ -1,6 +1,7 @@
 // Runs a model on any shapes, from a bounded cache of plans.
 #include "base/numbers.h"
 #include "base/thread.h"
+#include "model/context_pool.h"
 #include "model/model.h"
 
 #include <stdlib.h>
@@ -14,8 +15,7 @@ typedef enum standing { GENERAL, TUNING_TRIED, PREPARED } standing;
 
 typedef struct entry {
     cv_hash key;
-    convoy_plan *plan;
-    CV_LIST(convoy_context *) idle;
+    cv_context_pool contexts;
     standing standing;
     int64_t runs;
     int users; // the cache itself, runs in progress and the tuner
@@ -25,6 +25,7 @@ typedef struct entry {
 typedef struct cv_plan_cache {
     pthread_mutex_t lock; // over the entries too, and never held while a plan is made, run or destroyed
     entry *entries;       // the most recently used first
+    cv_loan *captured;    // never lent again
     bool is_tuning;       // in the background
     pthread_cond_t tuning_ended;
 } cache;
@@ -42,9 +43,8 @@ static void release(cache *plans, entry *used) {
     bool is_last = --used->users == 0;
     pthread_mutex_unlock(&plans->lock);
     if (!is_last) return;
-    for (int i = 0; i < used->idle.count; i++) convoy_context_destroy(used->idle.items[i]);
-    free((void *)used->idle.items);
-    convoy_plan_destroy(used->plan);
+    cv_context_pool_clear(&used->contexts);
+    convoy_plan_destroy(used->contexts.plan);
     free(used);
 }
 
@@ -62,6 +62,12 @@ void cv_plan_cache_destroy(convoy_model *model) {
     cache *plans = model->cache;
     if (!plans) return;
     convoy_model_freeze(model);
+    for (cv_loan *next; (next = plans->captured);) {
+        plans->captured = next->next;
+        entry *lender = next->lender;
+        cv_context_pool_put(&lender->contexts, next);
+        release(plans, lender);
+    }
     for (entry *next; (next = plans->entries);) {
         plans->entries = next->next;
         release(plans, next);
@@ -137,27 +143,38 @@ static convoy_status add(convoy_model *model, const convoy_shape *shapes, const 
         [GENERAL] = CV_PLAN_GENERAL, [TUNING_TRIED] = CV_PLAN_TUNED_QUIETLY, [PREPARED] = CV_PLAN_TUNED};
     entry *fresh = *added = malloc(sizeof *fresh);
     if (!fresh) return CV_OUT_OF_MEMORY();
-    *fresh = (entry){.key = key_of(model, shapes, inputs), .standing = kind, .users = 1};
-    CV_TRY(cv_model_plan(model, shapes, inputs, efforts[kind], &fresh->plan));
-    CV_TRY(CV_APPEND(&fresh->idle, NULL));
-    CV_TRY(convoy_context_create(fresh->plan, fresh->idle.items));
+    *fresh = (entry){
+        .key = key_of(model, shapes, inputs), .contexts.lock = PTHREAD_MUTEX_INITIALIZER, .standing = kind, .users = 1};
+    CV_TRY(cv_model_plan(model, shapes, inputs, efforts[kind], &fresh->contexts.plan));
+    cv_loan *first;
+    CV_TRY(cv_context_pool_take(&fresh->contexts, NULL, &first));
+    CV_TRY(cv_context_pool_put(&fresh->contexts, first));
     insert(model, fresh);
     return CONVOY_OK;
 }
 
 convoy_status convoy_model_prepare(convoy_model *model, const convoy_shape *shapes) {
+    return convoy_model_prepare_for(model, shapes, NULL);
+}
+
+convoy_status convoy_model_prepare_for(convoy_model *model, const convoy_shape *shapes, const void *const *inputs) {
     CV_REQUIRE(model);
-    entry *prepared;
-    convoy_status status = add(model, shapes, NULL, PREPARED, &prepared);
+    entry *prepared = find(model->cache, key_of(model, shapes, inputs));
+    pthread_mutex_lock(&model->cache->lock);
+    bool is_done = prepared && prepared->standing == PREPARED;
+    pthread_mutex_unlock(&model->cache->lock);
+    release(model->cache, prepared);
+    if (is_done) return CONVOY_OK;
+    convoy_status status = add(model, shapes, inputs, PREPARED, &prepared);
     release(model->cache, prepared);
     return status;
 }
 
 static void *tune_in_background(void *argument) {
     entry *general = argument, *tuned;
-    convoy_model *model = general->plan->model;
+    convoy_model *model = general->contexts.plan->model;
     cache *plans = model->cache;
-    if (add(model, general->plan->shapes, general->plan->fixed, TUNING_TRIED, &tuned) == CONVOY_OK)
+    if (add(model, general->contexts.plan->shapes, general->contexts.plan->fixed, TUNING_TRIED, &tuned) == CONVOY_OK)
         cv_log(CONVOY_LOG_INFO, "a recurring shape now runs on kernels tuned for it");
     else if (!model->frozen)
         cv_log(CONVOY_LOG_WARNING, "a recurring shape stays on general kernels: %s", convoy_last_error());
@@ -182,8 +199,82 @@ static void count_run(convoy_model *model, entry *used) {
     used->users++;
 }
 
-static convoy_status fit_outputs(const convoy_plan *plan, convoy_output *outputs, void **addresses) {
-    convoy_signature signature = convoy_plan_signature(plan);
+// Release the entry after a failure too.
+static convoy_status find_or_add(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
+                                 entry **used) {
+    *used = find(model->cache, key_of(model, shapes, inputs));
+    return *used ? CONVOY_OK : add(model, shapes, inputs, GENERAL, used);
+}
+
+static convoy_status download(convoy_stream stream, const void *from, size_t bytes, void **copy) {
+    bool capturing;
+    CV_TRY(cv_stream_is_capturing(stream, &capturing));
+    if (capturing)
+        return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "an input that decides a shape cannot be read during a capture");
+    if (!(*copy = malloc(bytes))) return CV_OUT_OF_MEMORY();
+    CV_TRY(convoy_memory_copy(stream, *copy, from, bytes));
+    return convoy_stream_synchronize(stream);
+}
+
+static convoy_status find_or_add_on_device(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
+                                           convoy_stream stream, entry **used) {
+    int count = convoy_model_signature(model).input_count;
+    void **copies = (void **)calloc((size_t)count + 1, sizeof(void *));
+    if (!copies) return CV_OUT_OF_MEMORY();
+    convoy_status status = CONVOY_OK;
+    for (int i = 0; inputs && i < count && status == CONVOY_OK; i++) {
+        size_t bytes = inputs[i] ? cv_onnx_deciding_bytes(model->onnx, shapes, i) : 0;
+        if (bytes) status = download(stream, inputs[i], bytes, &copies[i]);
+    }
+    if (status == CONVOY_OK) status = find_or_add(model, shapes, (const void *const *)copies, used);
+    for (int i = 0; i < count; i++) free(copies[i]);
+    free((void *)copies);
+    return status;
+}
+
+convoy_status convoy_model_borrow(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
+                                  const convoy_stream *stream, convoy_loan **loan) {
+    CV_REQUIRE(loan);
+    *loan = NULL;
+    CV_REQUIRE(model);
+    if (stream) CV_TRY(cv_stream_require_device(*stream, model->device, "the model"));
+    entry *used = find(model->cache, key_of(model, shapes, NULL)); // a plan that fixes no input serves any
+    cv_loan *taken;
+    convoy_status status = used     ? CONVOY_OK
+                           : stream ? find_or_add_on_device(model, shapes, inputs, *stream, &used)
+                                    : find_or_add(model, shapes, inputs, &used);
+    if (status == CONVOY_OK) status = cv_context_pool_take(&used->contexts, stream, &taken);
+    if (status != CONVOY_OK) {
+        release(model->cache, used); // NOLINT(clang-analyzer-unix.Malloc): it counts this call as a user
+        return status;
+    }
+    taken->lender = used;
+    *loan = &taken->visible;
+    return CONVOY_OK;
+}
+
+convoy_status convoy_model_give_back(convoy_loan *loan) {
+    if (!loan) return CONVOY_OK;
+    cv_loan *taken = (cv_loan *)loan;
+    entry *used = taken->lender;
+    convoy_model *model = used->contexts.plan->model; // NOLINT(clang-analyzer-unix.Malloc): the loan is a user
+    cache *plans = model->cache;
+    bool is_captured = taken->is_captured;
+    pthread_mutex_lock(&plans->lock);
+    if (is_captured) {
+        taken->next = plans->captured;
+        plans->captured = taken;
+    } else {
+        count_run(model, used);
+    }
+    pthread_mutex_unlock(&plans->lock);
+    if (is_captured) return CONVOY_OK;
+    convoy_status status = cv_context_pool_put(&used->contexts, taken);
+    release(plans, used);
+    return status;
+}
+
+static convoy_status fit_outputs(convoy_signature signature, convoy_output *outputs, void **addresses) {
     for (int i = 0; i < signature.output_count; i++) {
         convoy_output *output = &outputs[i];
         if (!output->data || output->capacity < signature.outputs[i].bytes) {
@@ -198,36 +289,19 @@ static convoy_status fit_outputs(const convoy_plan *plan, convoy_output *outputs
     return CONVOY_OK;
 }
 
-static convoy_status run(convoy_model *model, entry *used, const void *const *inputs, void *const *addresses,
-                         convoy_output *outputs) {
-    cache *plans = model->cache;
-    pthread_mutex_lock(&plans->lock);
-    convoy_context *context = used->idle.count ? used->idle.items[--used->idle.count] : NULL;
-    pthread_mutex_unlock(&plans->lock);
-    if (!context) CV_TRY(convoy_context_create(used->plan, &context));
-    convoy_status status = convoy_context_run(context, inputs, addresses);
-    for (int i = 0; i < convoy_model_signature(model).output_count && status == CONVOY_OK; i++)
-        status = convoy_context_output(context, i, &outputs[i].info);
-    pthread_mutex_lock(&plans->lock);
-    bool is_kept = CV_APPEND(&used->idle, context) == CONVOY_OK;
-    count_run(model, used);
-    pthread_mutex_unlock(&plans->lock);
-    if (!is_kept) convoy_context_destroy(context);
-    return status;
-}
-
 convoy_status convoy_model_run(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
                                convoy_output *outputs) {
     CV_REQUIRE(model);
     CV_REQUIRE(outputs);
     void **addresses = (void **)calloc((size_t)convoy_model_signature(model).output_count + 1, sizeof(void *));
     if (!addresses) return CV_OUT_OF_MEMORY();
-    entry *used = find(model->cache, key_of(model, shapes, NULL)); // a plan that fixes no input serves any
-    if (!used) used = find(model->cache, key_of(model, shapes, inputs));
-    convoy_status status = used ? CONVOY_OK : add(model, shapes, inputs, GENERAL, &used);
-    if (status == CONVOY_OK) status = fit_outputs(used->plan, outputs, addresses);
-    if (status == CONVOY_OK) status = run(model, used, inputs, addresses, outputs);
-    release(model->cache, used);
+    convoy_loan *loan;
+    convoy_status status = convoy_model_borrow(model, shapes, inputs, NULL, &loan);
+    if (status == CONVOY_OK) status = fit_outputs(loan->signature, outputs, addresses);
+    if (status == CONVOY_OK) status = convoy_context_run(loan->context, inputs, addresses);
+    for (int i = 0; status == CONVOY_OK && i < loan->signature.output_count; i++)
+        status = convoy_context_output(loan->context, i, &outputs[i].info);
+    convoy_model_give_back(loan);
     free((void *)addresses);
     return status;
 }

@@ -21,6 +21,8 @@ void cv_onnx_find_deciding_values(cv_onnx *onnx) {
             if (node->inputs[i] != CV_NONE && (i < sources || is_known)) values[node->inputs[i]].decides = true;
         }
     }
+    for (int i = 0; i < onnx->inputs.count; i++)
+        onnx->inputs.infos[i].decides_shapes = values[onnx->inputs.values[i]].decides;
 }
 
 size_t cv_onnx_deciding_bytes(const cv_onnx *onnx, const convoy_shape *shapes, int input) {

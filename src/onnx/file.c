@@ -119,6 +119,12 @@ static convoy_status read_range(cv_onnx *onnx, const CvPb__Tensor *tensor, int f
     return read_at(file, offset, *bytes, size);
 }
 
+static convoy_status note_weight_file(cv_onnx *onnx, const char *location) {
+    for (int i = 0; i < onnx->weight_files.count; i++)
+        if (strcmp(onnx->weight_files.items[i], location) == 0) return CONVOY_OK;
+    return CV_APPEND(&onnx->weight_files, location);
+}
+
 convoy_status cv_onnx_read_external(cv_onnx *onnx, const CvPb__Tensor *tensor, size_t size, void **bytes) {
     const char *location = cv_onnx_text(external_entry(tensor, "location"));
     if (!*location) return CV_INVALID("its data is external but no file is named");
@@ -131,6 +137,7 @@ convoy_status cv_onnx_read_external(cv_onnx *onnx, const CvPb__Tensor *tensor, s
     convoy_status status = locate(onnx->path, location, path);
     if (status == CONVOY_OK) status = open_regular(path, &file, &file_size);
     if (status == CONVOY_OK) status = read_range(onnx, tensor, file, file_size, size, bytes);
+    if (status == CONVOY_OK) status = note_weight_file(onnx, location);
     if (file >= 0) close(file);
     if (status != CONVOY_OK) cv_error_prefix("weight file \"%s\"", location);
     return status;

@@ -70,6 +70,8 @@ struct cv_onnx {
     CV_LIST(cv_onnx_value) values;
     CV_LIST(cv_onnx_node) nodes;
     cv_onnx_ports inputs, outputs;
+    convoy_model_info info;
+    CV_LIST(const char *) weight_files;
 };
 
 // Both fail once the model has used up its allowance, so that a small file cannot cost much memory or time.

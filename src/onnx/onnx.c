@@ -109,6 +109,25 @@ static convoy_status turn_weights(cv_onnx_value *value) {
     return CONVOY_OK;
 }
 
+static convoy_status read_info(cv_onnx *onnx, const CvPb__Model *model) {
+    convoy_property *properties;
+    CV_TRY(cv_onnx_allocate(onnx, model->n_properties, sizeof *properties, (void *)&properties));
+    for (size_t i = 0; i < model->n_properties; i++)
+        properties[i] =
+            (convoy_property){cv_onnx_text(model->properties[i]->key), cv_onnx_text(model->properties[i]->value)};
+    onnx->info = (convoy_model_info){.producer = cv_onnx_text(model->producer),
+                                     .domain = cv_onnx_text(model->domain),
+                                     .description = cv_onnx_text(model->description),
+                                     .graph_name = cv_onnx_text(model->graph->name),
+                                     .graph_description = cv_onnx_text(model->graph->description),
+                                     .version = model->version,
+                                     .property_count = (int)model->n_properties,
+                                     .weight_file_count = onnx->weight_files.count,
+                                     .properties = properties,
+                                     .weight_files = onnx->weight_files.items};
+    return CONVOY_OK;
+}
+
 static convoy_status prepare(cv_onnx *onnx, const CvPb__Model *model) {
     CV_TRY(cv_onnx_flatten(onnx, model));
     if (onnx->outputs.count == 0) return CV_INVALID("the model has no outputs");
@@ -118,7 +137,7 @@ static convoy_status prepare(cv_onnx *onnx, const CvPb__Model *model) {
     for (int i = 0; i < onnx->outputs.count; i++) CV_TRY(note_reader(onnx, onnx->outputs.values[i]));
     cv_onnx_find_deciding_values(onnx);
     for (int i = 0; i < onnx->values.count; i++) CV_TRY(turn_weights(&onnx->values.items[i]));
-    return CONVOY_OK;
+    return read_info(onnx, model);
 }
 
 // The file's bytes are freed as soon as they are unpacked, so that the weights are never in memory three times.
@@ -155,10 +174,13 @@ void cv_onnx_destroy(cv_onnx *onnx) {
     if (!onnx) return;
     for (int i = 0; i < onnx->allocations.count; i++) free(onnx->allocations.items[i]);
     free((void *)onnx->allocations.items);
+    free((void *)onnx->weight_files.items);
     free(onnx->values.items);
     free(onnx->nodes.items);
     free(onnx);
 }
+
+convoy_model_info cv_onnx_describe(const cv_onnx *onnx) { return onnx->info; }
 
 convoy_signature cv_onnx_signature(const cv_onnx *onnx) {
     return (convoy_signature){onnx->inputs.count, onnx->outputs.count, onnx->inputs.infos, onnx->outputs.infos};

@@ -13,6 +13,7 @@ convoy_status cv_onnx_parse(const void *bytes, size_t size, cv_onnx **onnx);
 void cv_onnx_destroy(cv_onnx *onnx);
 
 convoy_signature cv_onnx_signature(const cv_onnx *onnx);
+convoy_model_info cv_onnx_describe(const cv_onnx *onnx);
 
 // The size of an input if it is a short list that decides a shape, and otherwise 0. `shapes` need not be valid.
 size_t cv_onnx_deciding_bytes(const cv_onnx *onnx, const convoy_shape *shapes, int input);

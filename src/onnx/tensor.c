@@ -53,6 +53,7 @@ convoy_status cv_onnx_describe_port(const CvPb__Port *port, convoy_tensor_info *
     for (int i = 0; i < info->shape.rank && i < CONVOY_MAX_RANK; i++) {
         int64_t size = type->shape->dims[i]->has_size ? type->shape->dims[i]->size : -1;
         info->shape.dims[i] = size;
+        if (size == -1) info->size_names[i] = type->shape->dims[i]->name;
         least[i] = size == -1 ? 1 : size;
         open = open || size == -1;
     }

@@ -12,7 +12,7 @@ static convoy_status parse(cv_onnx *owner, const void *bytes, size_t size, convo
         return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "not an ONNX tensor, or one that is truncated or damaged");
     CV_TRY(cv_onnx_decode(owner, &tensor));
     const cv_tensor *found = &tensor.array.tensor;
-    *info = (convoy_tensor_info){"", found->dtype, {.rank = found->rank}, (size_t)cv_tensor_bytes(found)};
+    *info = (convoy_tensor_info){"", found->dtype, {.rank = found->rank}, .bytes = (size_t)cv_tensor_bytes(found)};
     memcpy(info->shape.dims, found->dims, sizeof found->dims);
     *data = malloc(info->bytes + 1);
     if (!*data) return CV_OUT_OF_MEMORY();

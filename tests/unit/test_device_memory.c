@@ -63,6 +63,19 @@ static void a_block_waits_for_its_use_on_another_stream(void **state) {
     release(block), release(spare);
 }
 
+static void a_block_with_a_foreign_use_is_never_reused(void **state) {
+    (void)state;
+    convoy_stream stream = test_pool_stream();
+    void *block = allocate(stream, TEST_BYTES);
+    assert_ok(convoy_memory_record_foreign_use(stream.device, block));
+    release(block);
+    assert_fails(convoy_memory_record_foreign_use(stream.device, block), CONVOY_ERROR_INVALID_ARGUMENT,
+                 "not the start");
+    void *next = allocate(stream, TEST_BYTES);
+    assert_ptr_not_equal(next, block);
+    release(next);
+}
+
 static void releasing_the_cache_spares_queued_work(void **state) {
     (void)state;
     convoy_stream stream = test_pool_stream();
@@ -233,6 +246,7 @@ int main(void) {
 #define MEMORY_TEST(name) cmocka_unit_test_teardown(name, leave_nothing)
     const struct CMUnitTest tests[] = {MEMORY_TEST(a_block_is_reused_on_its_own_stream_with_no_wait),
                                        MEMORY_TEST(a_block_waits_for_its_use_on_another_stream),
+                                       MEMORY_TEST(a_block_with_a_foreign_use_is_never_reused),
                                        MEMORY_TEST(releasing_the_cache_spares_queued_work),
                                        MEMORY_TEST(the_cache_is_bounded),
                                        MEMORY_TEST(too_much_is_a_clear_error),

@@ -2,6 +2,7 @@
 #include "device/gpu/gpu.h"
 #include "model/model.h"
 #include "support/branches.h"
+#include "support/device.h"
 #include "support/graphs.h"
 
 #include <time.h>
@@ -122,7 +123,8 @@ static void bad_shapes_are_refused(void **state) {
     for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
         assert_int_equal(run_once(model, bad[i]), CONVOY_ERROR_INVALID_ARGUMENT);
     convoy_output outputs[2] = {0};
-    assert_int_equal(convoy_model_run(model, NULL, (const void *[]){input}, outputs), CONVOY_ERROR_INVALID_ARGUMENT);
+    assert_fails(convoy_model_run(model, NULL, (const void *[]){input}, outputs), CONVOY_ERROR_INVALID_ARGUMENT,
+                 "its shape [?, 8, ?, ?] has open sizes");
     assert_ok(run_once(model, test_branches_shape(0, 6, 6)));
     convoy_model_destroy(model);
 }
@@ -142,6 +144,52 @@ static void threads_share_a_cache_that_is_too_small(void **state) {
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], &results[i]);
     for (int i = 0; i < THREADS; i++) assert_non_null(results[i]);
     convoy_model_destroy(model);
+}
+
+typedef struct queued_run {
+    convoy_stream stream;
+    void *input, *outputs[2];
+} queued_run;
+
+static void queue_borrowed(convoy_model *model, const convoy_shape *shape, const queued_run *queued) {
+    convoy_loan *loan;
+    assert_ok(convoy_model_borrow(model, shape, NULL, &queued->stream, &loan));
+    assert_false(loan->sizes_vary);
+    assert_ok(convoy_context_enqueue(loan->context, (const void *[]){queued->input}, queued->outputs, queued->stream));
+    assert_ok(convoy_model_give_back(loan));
+}
+
+static void borrowed_contexts_serve_many_streams_and_outlive_their_runs(void **state) {
+    (void)state;
+    enum { STREAMS = 12, BYTES = 4096 };
+    convoy_model *model = load(CONVOY_TUNE_OFF, 0);
+    const convoy_shape shape = test_branches_shape(1, 5, 5);
+    convoy_output expected[STREAMS][2] = {0};
+    queued_run runs[STREAMS];
+    for (int i = 0; i < STREAMS; i++) {
+        assert_ok(convoy_model_run(model, &shape, (const void *[]){input + i}, expected[i]));
+        runs[i].stream = test_pool_stream();
+        assert_ok(convoy_memory_allocate(runs[i].stream, BYTES, &runs[i].input));
+        for (int j = 0; j < 2; j++) assert_ok(convoy_memory_allocate(runs[i].stream, BYTES, &runs[i].outputs[j]));
+        assert_ok(convoy_memory_copy(runs[i].stream, runs[i].input, input + i, BYTES));
+    }
+    int64_t allocations = memory_of(model).allocations;
+    for (int i = 0; i < 3; i++) queue_borrowed(model, &shape, &runs[0]);
+    assert_int_equal(memory_of(model).allocations, allocations);
+    for (int i = 0; i < STREAMS; i++) queue_borrowed(model, &shape, &runs[i]);
+    assert_ok(run_once(model, shape));
+    convoy_model_destroy(model);
+    for (int i = 0; i < STREAMS; i++) {
+        for (int j = 0; j < 2; j++) {
+            char result[BYTES];
+            assert_ok(convoy_memory_copy(runs[i].stream, result, runs[i].outputs[j], expected[i][j].info.bytes));
+            assert_ok(convoy_stream_synchronize(runs[i].stream));
+            assert_memory_equal(result, expected[i][j].data, expected[i][j].info.bytes);
+            convoy_memory_free(runs[i].stream.device, runs[i].outputs[j]);
+            free(expected[i][j].data);
+        }
+        convoy_memory_free(runs[i].stream.device, runs[i].input);
+    }
 }
 
 static atomic_int specialised;
@@ -175,6 +223,7 @@ int main(void) {
         cmocka_unit_test(a_frozen_model_runs_what_was_prepared),
         cmocka_unit_test(bad_shapes_are_refused),
         cmocka_unit_test(threads_share_a_cache_that_is_too_small),
+        cmocka_unit_test(borrowed_contexts_serve_many_streams_and_outlive_their_runs),
         cmocka_unit_test(a_recurring_shape_is_tuned_behind_the_runs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
