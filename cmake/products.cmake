@@ -5,7 +5,7 @@ set(CMAKE_BUILD_RPATH $ORIGIN)
 
 add_library(convoy_shared SHARED)
 target_link_libraries(convoy_shared PRIVATE convoy_objects)
-target_include_directories(convoy_shared INTERFACE include)
+target_include_directories(convoy_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(convoy_shared PRIVATE LINKER:--exclude-libs,ALL)
 # Until 1.0, a minor version may change the binary interface.
 set_target_properties(convoy_shared PROPERTIES OUTPUT_NAME convoy VERSION ${PROJECT_VERSION}
@@ -24,6 +24,7 @@ add_custom_command(
   VERBATIM)
 add_library(convoy_static STATIC ${merged_object})
 set_target_properties(convoy_static PROPERTIES OUTPUT_NAME convoy LINKER_LANGUAGE C)
+target_link_libraries(convoy_static INTERFACE m pthread ${CMAKE_DL_LIBS})
 
 option(CONVOY_COMMAND "Build the convoy command, which needs Jansson, libpng, libjpeg and ZeroMQ" ON)
 if(CONVOY_COMMAND)

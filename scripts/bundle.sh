@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Usage: bundle.sh BUILD_FOLDER. Gathers the command, the libraries and the test programs in BUILD_FOLDER/bundle, with
-# the shared libraries that they need. A machine whose C library is no older runs them from there, as they are.
+# Usage: bundle.sh BUILD_FOLDER. Gathers the command, the libraries, the Python package and the test programs in
+# BUILD_FOLDER/bundle, with the shared libraries that they need. A machine whose C library is no older runs them
+# from there, as they are.
 set -euo pipefail
 bundle=$1/bundle
 rm -rf "$bundle"
 mkdir "$bundle"
 
-programs=("$1/convoy" "$1/bench_loading")
+programs=("$1/convoy" "$1/bench_loading" "$1/bench_calls")
 # Only the unit tests: the simulator's own plant faults, which must never reach a real GPU.
 for source in tests/unit/*.c; do
     name=$(basename "$source" .c)
@@ -16,6 +17,9 @@ for source in tests/unit/*.c; do
 done > "$bundle/CTestTestfile.cmake"
 
 cp "${programs[@]}" "$1/libconvoy.so" "$1/libconvoy.a" "$bundle"
+mkdir "$bundle/python"
+rm -rf "$1/python/convoy/__pycache__"
+cp -rL "$1/python/convoy" "$bundle/python"
 ldd "${programs[@]}" | awk '$2 == "=>" && $1 !~ /^lib(c|m|stdc\+\+|gcc_s)\.so/ && !seen[$1]++ { print $3 }' |
     xargs -d '\n' cp -t "$bundle"
 echo "Wrote $bundle ($(du -sh "$bundle" | cut -f1))"

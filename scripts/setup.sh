@@ -53,7 +53,7 @@ install_nvrtc() {
 
 set_up() {
     local packages=("${build_packages[@]}" python3-venv)
-    [[ $1 == demo ]] || packages+=(libcmocka-dev)
+    [[ $1 == demo ]] || packages+=(libcmocka-dev pkgconf python3-dev)
     [[ $1 != ci ]] || packages+=(clang clang-format clang-tidy git libclang-rt-dev gcc-aarch64-linux-gnu
         libc6-dev-arm64-cross)
     install_packages "${packages[@]}"

@@ -1,4 +1,4 @@
-"""Fixtures for tests of the built command.
+"""Fixtures for tests of the built command and Python package.
 
 CONVOY_BUILD names the build folder, CONVOY_TEST_DEVICE the device, and CONVOY_TEST_DATA a folder with models/ and
 photos/.
@@ -7,6 +7,7 @@ photos/.
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,11 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CONVOY_BUILD", ROOT / "build")).resolve()
 NAMED_DEVICE = os.environ.get("CONVOY_TEST_DEVICE")
+
+# The Python package is the build's, in the programs that tests start too.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.environ.get("PYTHONPATH")]))
+os.environ.setdefault("CONVOY_CACHE_DIR", str(BUILD / "cache"))
 
 
 class Command:
@@ -43,7 +49,6 @@ class Command:
 
 @pytest.fixture(scope="session")
 def convoy():
-    os.environ.setdefault("CONVOY_CACHE_DIR", str(BUILD / "cache"))
     return Command()
 
 
@@ -79,3 +84,18 @@ def idle_server(convoy):
 @pytest.fixture
 def server(idle_server):
     return idle_server.start()
+
+
+@pytest.fixture
+def torch_device(device):
+    """The device as PyTorch names it."""
+    if device != "cpu" and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("this PyTorch cannot use the GPU")
+    return device.replace("hip", "cuda")
+
+
+@pytest.fixture
+def torch_gpu(torch_device):
+    if torch_device == "cpu":
+        pytest.skip("it needs a GPU")
+    return torch_device

@@ -1,131 +1,43 @@
-"""Builds small ONNX models, and runs them in this process through the library's C interface."""
-
-import contextlib
-import ctypes as c
-import functools
-import os
-from pathlib import Path
+"""Builds small ONNX models, and runs them in this process through the Python package."""
 
 import numpy as np
 import onnx
-from conftest import BUILD
 from onnx import helper, numpy_helper
+
+from convoy import InferenceSession
 
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 DTYPES = [np.dtype(name) for name in ("float32", "float16", BFLOAT16, "int64", "int32", "int8", "uint8", "bool")]
-INVALID_ARGUMENT, INVALID_MODEL, UNSUPPORTED, IO = 1, 2, 3, 4
-TUNE_QUICK, TUNE_OFF = 0, 1
 
 
-class Shape(c.Structure):
-    _fields_ = (("rank", c.c_int), ("dims", c.c_int64 * 8))
+def load(source, device="cpu", **options):
+    """`source` is a model, its bytes or a path."""
+    source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
+    return InferenceSession(source, device=device, **{"tune": "off", **options})
 
 
-class TensorInfo(c.Structure):
-    _fields_ = (("name", c.c_char_p), ("dtype", c.c_int), ("shape", Shape), ("bytes", c.c_size_t))
-
-
-class Signature(c.Structure):
-    _fields_ = (("counts", c.c_int * 2), ("inputs", c.POINTER(TensorInfo)), ("outputs", c.POINTER(TensorInfo)))
-
-
-class Options(c.Structure):
-    _fields_ = (("device", c.c_int * 2), ("precision", c.c_int), ("tune", c.c_int), ("defaults", c.c_uint64 * 32))
-
-
-class ConvoyError(Exception):
-    def __init__(self, status, message):
-        super().__init__(message)
-        self.status = status
-
-
-@functools.cache
-def library():
-    os.environ.setdefault("CONVOY_CACHE_DIR", str(BUILD / "cache"))
-    loaded = c.CDLL(str(BUILD / "libconvoy.so"))
-    loaded.convoy_last_error.restype = c.c_char_p
-    loaded.convoy_plan_signature.restype = loaded.convoy_model_signature.restype = Signature
-    return loaded
-
-
-def call(name, *arguments):
-    status = getattr(library(), f"convoy_{name}")(*arguments)
-    if status:
-        raise ConvoyError(status, library().convoy_last_error().decode(errors="replace"))
-
-
-def load(source, device, handle, tune=TUNE_OFF):
-    options = Options(tune=tune)
-    call("device_parse", device.encode(), options.device)
-    if isinstance(source, Path):
-        call("model_load", os.fsencode(source), c.byref(options), c.byref(handle))
-        return
-    content = source if isinstance(source, bytes) else source.SerializeToString()
-    call("model_load_bytes", content, c.c_size_t(len(content)), c.byref(options), c.byref(handle))
-
-
-def addresses(arrays):
-    return (c.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
-
-
-def run_context(plan, context, inputs):
-    signature = library().convoy_plan_signature(plan)
-    assert signature.counts[0] == len(inputs)
-    inputs = [np.asarray(x, DTYPES[info.dtype], order="C") for x, info in zip(inputs, signature.inputs, strict=False)]
-    buffers = [np.full(info.bytes, 0xAB, np.uint8) for info in signature.outputs[: signature.counts[1]]]
-    call("context_run", context, addresses(inputs), addresses(buffers))
-    outputs = []
-    for index, buffer in enumerate(buffers):
-        info = TensorInfo()
-        call("context_output", context, index, c.byref(info))
-        assert not buffer[info.bytes :].any()
-        outputs.append(buffer[: info.bytes].view(DTYPES[info.dtype]).reshape(info.shape.dims[: info.shape.rank]))
+def run_on_poison(session, feeds, ports):
+    """Shows an element that is never written, and that zeros follow an output whose size depends on the data."""
+    buffers = {port.name: np.empty(port.shape, port.dtype) for port in ports}
+    for buffer in buffers.values():
+        buffer.reshape(-1).view(np.uint8).fill(0xAB)
+    outputs = session.run(None, feeds, outputs=buffers)
+    for port, output in zip(ports, outputs, strict=True):
+        assert not buffers[port.name].reshape(-1).view(np.uint8)[output.nbytes :].any()
     return outputs
 
 
 def run_each(source, input_sets, device="cpu"):
-    """Runs one context on several lists of inputs, all of the same shapes. `source` is a model, its bytes or a path."""
-    model, plan, context = c.c_void_p(), c.c_void_p(), c.c_void_p()
-    shapes = (Shape * len(input_sets[0]))(*((np.ndim(x), np.shape(x)) for x in input_sets[0]))
-    try:
-        load(source, device, model)
-        declared = library().convoy_model_signature(model)
-        first = [np.asarray(x, DTYPES[declared.inputs[i].dtype], order="C") for i, x in enumerate(input_sets[0])]
-        call("plan_create_for", model, shapes if len(shapes) else None, addresses(first), c.byref(plan))
-        call("context_create", plan, c.byref(context))
-        return [run_context(plan, context, inputs) for inputs in input_sets]
-    finally:
-        library().convoy_context_destroy(context)
-        library().convoy_plan_destroy(plan)
-        library().convoy_model_destroy(model)
+    """Runs one context on several lists of inputs, all of the same shapes."""
+    session = load(source, device)
+    names = [port.name for port in session.get_inputs()]
+    feeds = [dict(zip(names, inputs, strict=True)) for inputs in input_sets]
+    ports = session.prepare({name: np.asarray(x) for name, x in feeds[0].items()})
+    return [run_on_poison(session, feed, ports) for feed in feeds]
 
 
 def run(source, *inputs, device="cpu"):
     return run_each(source, [inputs], device)[0]
-
-
-class Output(c.Structure):
-    _fields_ = (("info", TensorInfo), ("data", c.c_void_p), ("capacity", c.c_size_t))
-
-
-@contextlib.contextmanager
-def loaded_model(source, device, tune=TUNE_OFF):
-    """Gives a function that runs a model of one output through convoy_model_run, on inputs of the model's types."""
-    model, output = c.c_void_p(), Output()
-
-    def run_model(*inputs):
-        shapes = (Shape * len(inputs))(*((x.ndim, x.shape) for x in inputs))
-        call("model_run", model, shapes, addresses(inputs), c.byref(output))
-        info = output.info
-        elements = np.frombuffer(c.string_at(output.data, info.bytes), DTYPES[info.dtype])
-        return elements.reshape(info.shape.dims[: info.shape.rank])
-
-    try:
-        load(source, device, model, tune)
-        yield run_model
-    finally:
-        c.CDLL(None).free(c.c_void_p(output.data))
-        library().convoy_model_destroy(model)
 
 
 def node(op, inputs, outputs="y", **attributes):

@@ -1,22 +1,16 @@
 """Faults that users have met in other runtimes, and that show only through the whole of Convoy."""
 
 import os
+import subprocess
 
 import numpy as np
 import onnx
 import pytest
-from library import (
-    INVALID_ARGUMENT,
-    TUNE_QUICK,
-    ConvoyError,
-    assert_same,
-    floats,
-    loaded_model,
-    make_model,
-    node,
-    run_each,
-)
+from conftest import BUILD, ROOT
+from library import assert_same, floats, load, make_model, node
 from test_onnx_operators import oracle
+
+from convoy import to_device
 
 
 def convolver(x, weights, **attributes):
@@ -67,13 +61,12 @@ def test_lines_of_text_of_any_length_need_no_search(device, tmp_path, monkeypatc
     model = make_model(nodes, {"x": floats(1, 3, 48, 90)}, {"first": floats(8, 3, 3, 3), "second": floats(8, 8, 3, 3)})
     for axis in (0, 3):
         model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis{axis}"
-    with loaded_model(model, device, TUNE_QUICK) as run_model:
-        entries = None
-        for i in range(16):
-            x = floats(1 + i % 8, 3, 48, 90 + 26 * i)
-            assert_same([run_model(x)], oracle(model, {"x": x}), atol=1e-3)
-            entries = entries if i else set(tmp_path.iterdir())
-        assert set(tmp_path.iterdir()) == entries
+    session, entries = load(model, device, tune="quick"), None
+    for i in range(16):
+        feeds = {"x": floats(1 + i % 8, 3, 48, 90 + 26 * i)}
+        assert_same(session.run(None, feeds), oracle(model, feeds), atol=1e-3)
+        entries = entries if i else set(tmp_path.iterdir())
+    assert set(tmp_path.iterdir()) == entries
 
 
 def reshaper():
@@ -82,16 +75,38 @@ def reshaper():
 
 
 def test_an_input_may_decide_a_shape(device):
-    with loaded_model(reshaper(), device) as run_model:
-        for seed, half in enumerate([[2, 16], [4, 8], [2, 16]]):
-            x = floats(16, 8, seed=seed)
-            assert_same([run_model(x, np.array(half))], [-x.reshape(2 * np.array(half))])
+    session = load(reshaper(), device)
+    for seed, half in enumerate(np.array([[2, 16], [4, 8], [2, 16]])):
+        x = floats(16, 8, seed=seed)
+        for given in (half, to_device(half, device)):
+            assert_same([np.asarray(session.run(None, {"x": x, "half": given})[0])], [-x.reshape(2 * half)])
 
 
-def test_a_plan_refuses_other_elements_of_a_deciding_input(device):
-    with pytest.raises(ConvoyError, match='input "half" decides a shape') as refusal:
-        run_each(reshaper(), [[floats(16, 8), [2, 16]], [floats(16, 8), [4, 8]]], device)
-    assert refusal.value.status == INVALID_ARGUMENT
+OTHER_ELEMENTS = """
+#include <convoy/model.h>
+#include <stdio.h>
+int main(int argc, char **argv) {
+    convoy_model *model;
+    convoy_plan *plan;
+    convoy_context *context;
+    float x[128] = {0}, y[128];
+    int64_t half[] = {2, 16};
+    const void *inputs[] = {x, half};
+    if (convoy_model_load(argv[1], &(convoy_model_options){{CONVOY_DEVICE_CPU}}, &model) ||
+        convoy_plan_create_for(model, NULL, inputs, &plan) || convoy_context_create(plan, &context) ||
+        convoy_context_run(context, inputs, (void *[]){y}))
+        return 1;
+    half[0] = 4, half[1] = 8;
+    if (convoy_context_run(context, inputs, (void *[]){y}) == CONVOY_ERROR_INVALID_ARGUMENT) puts(convoy_last_error());
+}
+"""
+
+
+def test_a_plan_refuses_other_elements_of_a_deciding_input(tmp_path):
+    onnx.save(reshaper(), tmp_path / "model.onnx")
+    command = ["cc", "-xc", "-", f"-I{ROOT}/include", f"-L{BUILD}", "-lconvoy", f"-Wl,-rpath,{BUILD}"]
+    subprocess.run(command, input=OTHER_ELEMENTS, text=True, cwd=tmp_path, check=True)
+    assert b'input "half" decides a shape' in subprocess.check_output(["./a.out", "model.onnx"], cwd=tmp_path)
 
 
 def test_the_command_takes_a_deciding_input_from_a_file_and_never_invents_one(convoy, device, tmp_path):

@@ -3,8 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from library import UNSUPPORTED, ConvoyError, assert_same, floats, make_model, node, run, run_each
+from library import assert_same, floats, make_model, node, run, run_each
 from test_onnx_operators import oracle
+
+from convoy import Unsupported
 
 BOXES = 40
 CONSTANTS = {
@@ -136,9 +138,8 @@ def test_a_constant_has_a_fixed_size():
     ids=lambda nodes: nodes[-1].op_type,
 )
 def test_what_would_see_the_padding_is_refused(nodes):
-    with pytest.raises(ConvoyError, match=rf'node "y" \({nodes[-1].op_type}\): .* depends on the') as refusal:
+    with pytest.raises(Unsupported, match=rf'node "y" \({nodes[-1].op_type}\): .* depends on the'):
         run(detector(nodes), *detections(0).values())
-    assert refusal.value.status == UNSUPPORTED
 
 
 def test_the_command_writes_and_verifies_the_true_shape(convoy, device, tmp_path):

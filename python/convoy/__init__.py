@@ -1,0 +1,56 @@
+"""Runs convolutional networks, stored as ONNX, on GPUs and CPUs.
+
+`convoy.torch`, `convoy.ray` and `convoy.backend` are imported separately, since they need PyTorch, Ray and onnx.
+"""
+
+from ._native import VERSION as __version__
+from .device import Device, Event, MemoryStatistics, Stream, current_device, current_stream, device_count
+from .errors import (
+    ConvoyError,
+    DeviceError,
+    DeviceLost,
+    FileError,
+    InvalidArgument,
+    InvalidModel,
+    NoDevice,
+    OutOfMemory,
+    Unsupported,
+)
+from .options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions, set_default_logger_severity
+from .providers import get_available_providers, get_device
+from .session import InferenceSession, ModelMetadata, NodeArg
+from .tensor import Tensor, empty, from_dlpack, to_device
+
+__all__ = [
+    "ConvoyError",
+    "Device",
+    "DeviceError",
+    "DeviceLost",
+    "Event",
+    "ExecutionMode",
+    "FileError",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InvalidArgument",
+    "InvalidModel",
+    "MemoryStatistics",
+    "ModelMetadata",
+    "NoDevice",
+    "NodeArg",
+    "OutOfMemory",
+    "RunOptions",
+    "SessionOptions",
+    "Stream",
+    "Tensor",
+    "Unsupported",
+    "__version__",
+    "current_device",
+    "current_stream",
+    "device_count",
+    "empty",
+    "from_dlpack",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+    "to_device",
+]

@@ -1,0 +1,253 @@
+"""Runs ONNX models, with the interface of ONNX Runtime's InferenceSession."""
+
+import atexit
+import functools
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._dtypes import DTYPES, dense
+from ._source import ModelLike, source_of
+from .device import Device, device_name
+from .errors import InvalidArgument
+from .options import RunOptions, SessionOptions
+from .providers import Provider, choose, providers_of
+
+Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+Tune = Literal["quick", "off", "full"]
+Example = tuple[tuple[SupportsIndex, ...], bytes | None]  # an input's shape, and its elements if they decide shapes
+Examples = tuple[Example, ...]
+
+# In the order of convoy_precision and convoy_tune.
+PRECISIONS = (None, "fp32", "tf32", "fp16", "bf16")
+TUNES = ("quick", "off", "full")
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or an output. A size that the model leaves open is its name or None, and an open rank has no sizes."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: list[Any]
+
+    @property
+    def type(self) -> str:
+        return f"tensor({'float' if self.dtype == np.float32 else self.dtype})"
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    domain: str
+    description: str
+    graph_name: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def describe(ports: Iterable[tuple[str, int, list[Any] | None]]) -> list[NodeArg]:
+    return [NodeArg(name, DTYPES[dtype], sizes or []) for name, dtype, sizes in ports]
+
+
+def example_of(given: Sequence[SupportsIndex] | NDArray[Any], dtype: np.dtype[Any], decides: bool) -> Example:
+    if isinstance(given, np.ndarray):
+        return given.shape, dense(given, dtype).tobytes() if decides else None
+    return tuple(given), None
+
+
+def number_of(option: str, value: str | None, choices: tuple[str | None, ...]) -> int:
+    if value not in choices:
+        raise InvalidArgument(f"{option} is one of {', '.join(filter(None, choices))}, not {value!r}")
+    return choices.index(value)
+
+
+def refuse_names(role: str, given: Iterable[str], known: Sequence[str]) -> NoReturn:
+    given = list(given)
+    unknown = [name for name in given if name not in known]
+    if unknown:
+        raise InvalidArgument(f"the model has no {role} {unknown[0]!r}; it has {list(known)}") from None
+    raise InvalidArgument(f"the {role}s {[name for name in known if name not in given]} are missing") from None
+
+
+class InferenceSession:
+    """A model on one device. Any number of threads may run it at once, and it can be pickled.
+
+    `device` and `precision` override `providers`. With neither, it runs on the current device, which is a GPU if the
+    machine has one. A model whose input shapes are fixed is compiled and tuned here; others as their shapes come.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelLike,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        device: object = None,
+        precision: Precision | None = None,
+        tune: Tune | None = None,
+        threads: int = 0,
+        streams: int = 0,
+        cached_shapes: int = 0,
+    ) -> None:
+        options = sess_options or SessionOptions()
+        if options.optimized_model_filepath or options.enable_profiling:
+            warnings.warn("Convoy writes no optimised model or profile; see `convoy inspect` and `bench`", stacklevel=2)
+        self._source = source_of(path_or_bytes)
+        self._arguments: dict[str, Any] = {
+            "sess_options": options,
+            "providers": providers,
+            "provider_options": provider_options,
+            "device": None if device is None else str(device),
+            "precision": precision,
+            "tune": tune or ("off" if options.use_deterministic_compute else "quick"),
+            "threads": threads or options.intra_op_num_threads,
+            "streams": streams,
+            "cached_shapes": cached_shapes,
+        }
+        self._load(self._arguments)
+
+    def _load(self, given: dict[str, Any]) -> None:
+        device, precision = given["device"], None
+        if given["providers"] and device is None:
+            device, precision = choose(given["providers"], given["provider_options"])
+        settings = (
+            device_name(device),
+            number_of("precision", given["precision"] or precision, PRECISIONS),
+            number_of("tune", given["tune"], TUNES),
+            given["threads"],
+            given["streams"],
+            given["cached_shapes"],
+        )
+        model = self._source.load(lambda source, is_path: _native.Model(source, is_path, *settings))
+        inputs, outputs = model.signature()
+        overrides = given["sess_options"]._sizes
+        inputs = [
+            (name, dtype, sizes and [overrides.get(size, size) for size in sizes]) for name, dtype, sizes in inputs
+        ]
+        shapes: list[Any] = [sizes for _, _, sizes in inputs]
+        is_fixed = all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes)
+        if is_fixed and not any(model.deciding_inputs()):
+            model.prepare(tuple((shape, None) for shape in shapes))
+        self._model, self._arguments = model, given
+        self._inputs, self._outputs = inputs, outputs
+        self._input_names = tuple(name for name, _, _ in inputs)
+        self._output_numbers = {name: i for i, (name, _, _) in enumerate(outputs)}
+        self._prepared: list[Examples] = []
+        self._is_frozen = False
+        _live[self] = os.getpid()
+
+    @property
+    def device(self) -> Device:
+        return Device(self._model.device())
+
+    def get_inputs(self) -> list[NodeArg]:
+        return describe((name, dtype, sizes and list(sizes)) for name, dtype, sizes in self._inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return describe((name, dtype, sizes and list(sizes)) for name, dtype, sizes in self._outputs)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        facts, properties = self._model.describe()
+        return ModelMetadata(*facts, dict(properties))
+
+    def get_providers(self) -> list[str]:
+        return providers_of(self.device)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._arguments["sess_options"]
+
+    def set_providers(
+        self, providers: Sequence[Provider] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        """Loads the model again, on the device that these name."""
+        self._load(self._arguments | {"providers": providers, "provider_options": provider_options, "device": None})
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+        *,
+        outputs: Mapping[str, Any] | None = None,
+    ) -> list[Any]:
+        """Gives the outputs named, or with None all of them.
+
+        They are PyTorch's tensors if an input is, convoy.Tensors if an input is any other library's, and otherwise
+        NumPy's arrays. On a GPU's tensors the run is only queued, on the current stream. `outputs` maps names to arrays
+        or tensors to write into.
+        """
+        names, numbers = self._input_names, self._output_numbers
+        try:
+            inputs = tuple(map(input_feed.__getitem__, names))
+        except KeyError:
+            refuse_names("input", input_feed, names)
+        if len(input_feed) != len(names):
+            refuse_names("input", input_feed, names)
+        try:
+            wanted = list(map(numbers.__getitem__, output_names)) if output_names else None
+        except KeyError:
+            refuse_names("output", [output_names] if isinstance(output_names, str) else output_names or (), [*numbers])
+        results = self._model.run(inputs, self._in_order(outputs) if outputs else None)
+        return list(map(results.__getitem__, wanted)) if wanted else results
+
+    def _in_order(self, outputs: Mapping[str, Any]) -> tuple[Any, ...]:
+        ordered = [None] * len(self._outputs)
+        try:
+            for name, output in outputs.items():
+                ordered[self._output_numbers[name]] = output
+        except KeyError:
+            refuse_names("output", outputs, [*self._output_numbers])
+        return tuple(ordered)
+
+    def prepare(self, inputs: Mapping[str, Sequence[SupportsIndex] | NDArray[Any]]) -> list[NodeArg]:
+        """Compiles and tunes for these inputs now, and keeps the result as long as the session.
+
+        Each is a shape or an array of that shape. One whose elements decide a shape must be an array. Gives the
+        outputs for those inputs, where a size that depends on the data is the most that it can be.
+        """
+        if inputs.keys() != set(self._input_names):
+            refuse_names("input", inputs, self._input_names)
+        examples = tuple(
+            example_of(inputs[name], DTYPES[dtype], decides)
+            for (name, dtype, _), decides in zip(self._inputs, self._model.deciding_inputs(), strict=True)
+        )
+        outputs = self._model.prepare(examples)
+        self._prepared.append(examples)
+        return describe(outputs)
+
+    def freeze(self) -> None:
+        """Waits for any tuning in the background. From then on nothing compiles, and new shapes are refused."""
+        self._model.freeze()
+        self._is_frozen = True
+
+    def __reduce__(self) -> tuple[Callable[..., "InferenceSession"], tuple[Any, ...], tuple[Any, ...]]:
+        return functools.partial(type(self), **self._arguments), (self._source,), (self._prepared, self._is_frozen)
+
+    def __setstate__(self, state: tuple[list[Examples], bool]) -> None:
+        prepared, is_frozen = state
+        for examples in prepared:
+            self._model.prepare(examples)
+        self._prepared = list(prepared)
+        if is_frozen:
+            self.freeze()
+
+
+# The sessions, and the process that loaded each. Tuning in the background must end before the driver does.
+_live: weakref.WeakKeyDictionary[InferenceSession, int] = weakref.WeakKeyDictionary()
+
+
+@atexit.register
+def _end_tuning() -> None:
+    for session, process in list(_live.items()):
+        if process == os.getpid():
+            session._model.freeze()

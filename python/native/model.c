@@ -1,0 +1,152 @@
+// convoy._native.Model
+#include "run.h"
+
+typedef struct model_object {
+    PyObject ob_base;
+    convoy_model *model;
+} model_object;
+
+static convoy_model *model_of(PyObject *self) { return ((model_object *)self)->model; }
+
+// Model(source, is_path, device, precision, tune, threads, streams, cached_shapes)
+static PyObject *model_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+    const char *source;
+    Py_ssize_t size;
+    int is_path;
+    convoy_model_options options = {0};
+    if (!PyArg_ParseTuple(arguments, "y#pO&iiiii", &source, &size, &is_path, to_device, &options.device,
+                          &options.precision, &options.tune, &options.threads, &options.streams,
+                          &options.cached_shapes))
+        return NULL;
+    PyObject *self = PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    convoy_model **model = &((model_object *)self)->model;
+    if (!succeeds(WITHOUT_GIL(is_path ? convoy_model_load(source, &options, model)
+                                      : convoy_model_load_bytes(source, (size_t)size, &options, model))))
+        Py_CLEAR(self);
+    return self;
+}
+
+// It waits for queued runs and for tuning.
+static void model_dealloc(PyObject *self) {
+    PyThreadState *released = PyEval_SaveThread();
+    convoy_model_destroy(model_of(self));
+    PyEval_RestoreThread(released);
+    free_object(self);
+}
+
+typedef PyObject *item_maker(const void *items, int i);
+
+static PyObject *list_of(const void *items, int count, item_maker *make) {
+    PyObject *list = PyList_New(count);
+    for (int i = 0; list && i < count; i++) {
+        PyObject *item = make(items, i);
+        if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *make_size(const void *port, int i) {
+    const convoy_tensor_info *info = port;
+    return info->shape.dims[i] < 0 ? from_text(info->size_names[i]) : PyLong_FromLongLong(info->shape.dims[i]);
+}
+
+static PyObject *make_port(const void *ports, int i) {
+    const convoy_tensor_info *info = (const convoy_tensor_info *)ports + i;
+    return Py_BuildValue("NiN", from_text(info->name), info->dtype,
+                         info->shape.rank < 0 ? Py_NewRef(Py_None) : list_of(info, info->shape.rank, make_size));
+}
+
+static PyObject *make_decides(const void *ports, int i) {
+    return PyBool_FromLong(((const convoy_tensor_info *)ports)[i].decides_shapes);
+}
+
+static PyObject *make_property(const void *properties, int i) {
+    const convoy_property *property = (const convoy_property *)properties + i;
+    return Py_BuildValue("NN", from_text(property->key), from_text(property->value));
+}
+
+static PyObject *make_file_name(const void *names, int i) {
+    return PyUnicode_DecodeFSDefault(((const char *const *)names)[i]);
+}
+
+static PyObject *model_signature(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    convoy_signature ports = convoy_model_signature(model_of(self));
+    return Py_BuildValue("NN", list_of(ports.inputs, ports.input_count, make_port),
+                         list_of(ports.outputs, ports.output_count, make_port));
+}
+
+static PyObject *model_describe(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    convoy_model_info info = convoy_model_describe(model_of(self));
+    return Py_BuildValue("(NNNNNL)N", from_text(info.producer), from_text(info.domain), from_text(info.description),
+                         from_text(info.graph_name), from_text(info.graph_description), (long long)info.version,
+                         list_of(info.properties, info.property_count, make_property));
+}
+
+static PyObject *model_weight_files(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    convoy_model_info info = convoy_model_describe(model_of(self));
+    return list_of((const void *)info.weight_files, info.weight_file_count, make_file_name);
+}
+
+static PyObject *model_device(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return from_device(convoy_model_device(model_of(self)));
+}
+
+static PyObject *model_deciding_inputs(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    convoy_signature ports = convoy_model_signature(model_of(self));
+    return list_of(ports.inputs, ports.input_count, make_decides);
+}
+
+static PyObject *prepare(convoy_model *model, const convoy_shape *shapes, const void *const *inputs) {
+    convoy_loan *loan;
+    if (!succeeds(WITHOUT_GIL(convoy_model_prepare_for(model, shapes, inputs))) ||
+        !succeeds(WITHOUT_GIL(convoy_model_borrow(model, shapes, inputs, NULL, &loan))))
+        return NULL;
+    PyObject *outputs = list_of(loan->signature.outputs, loan->signature.output_count, make_port);
+    convoy_model_give_back(loan);
+    return outputs;
+}
+
+// Takes a tuple with each input's shape, and its bytes or None. Gives the outputs for those.
+static PyObject *model_prepare(PyObject *self, PyObject *examples) {
+    int count = convoy_model_signature(model_of(self)).input_count;
+    convoy_shape *shapes = PyMem_Calloc((size_t)count, sizeof *shapes + sizeof(void *));
+    if (!shapes) return PyErr_NoMemory();
+    const void **inputs = (const void **)(shapes + count);
+    bool is_read = true;
+    for (int i = 0; is_read && i < count; i++) {
+        PyObject *example = PyTuple_GetItem(examples, i);
+        is_read = example && PyArg_ParseTuple(example, "O&z#", to_shape, &shapes[i], &inputs[i], &(Py_ssize_t){0});
+    }
+    PyObject *outputs = is_read ? prepare(model_of(self), shapes, inputs) : NULL;
+    PyMem_Free(shapes);
+    return outputs;
+}
+
+static PyObject *model_freeze(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return none_if_succeeds(WITHOUT_GIL(convoy_model_freeze(model_of(self))));
+}
+
+static PyObject *model_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "give the inputs and the outputs");
+    return run_model(model_of(self), arguments[0], arguments[1]);
+}
+
+static PyMethodDef model_methods[] = {
+    {"signature", model_signature, METH_NOARGS, NULL},
+    {"describe", model_describe, METH_NOARGS, NULL},
+    {"weight_files", model_weight_files, METH_NOARGS, NULL},
+    {"device", model_device, METH_NOARGS, NULL},
+    {"deciding_inputs", model_deciding_inputs, METH_NOARGS, NULL},
+    {"prepare", model_prepare, METH_O, NULL},
+    {"freeze", model_freeze, METH_NOARGS, NULL},
+    {"run", (PyCFunction)(void (*)(void))model_run, METH_FASTCALL, NULL},
+    {0},
+};
+
+PyType_Spec model_spec = {
+    .name = "convoy._native.Model",
+    .basicsize = sizeof(model_object),
+    .slots =
+        (PyType_Slot[]){{Py_tp_new, model_new}, {Py_tp_dealloc, model_dealloc}, {Py_tp_methods, model_methods}, {0}},
+};

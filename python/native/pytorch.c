@@ -1,0 +1,46 @@
+#include "pytorch.h"
+
+#include "dlpack.h"
+
+static PyObject *tensor_type, *new_empty, *dtype_keywords;
+static const dl_exchange *exchange;
+
+static bool look_for_pytorch(void) {
+    PyObject *found = CALL_GLUE("find_pytorch", NULL), *type, *capsule, *function, *keywords;
+    if (found && found != Py_None && PyArg_ParseTuple(found, "OOOO", &type, &capsule, &function, &keywords)) {
+        const dl_exchange *offered = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+        if (offered && offered->major == 1 && offered->describe) {
+            exchange = offered;
+            tensor_type = Py_NewRef(type);
+            new_empty = Py_NewRef(function);
+            dtype_keywords = Py_NewRef(keywords);
+        }
+    }
+    Py_XDECREF(found);
+    return !PyErr_Occurred();
+}
+
+int pytorch_owns(PyObject *object) {
+    if (!exchange && !look_for_pytorch()) return -1;
+    return exchange && PyObject_TypeCheck(object, (PyTypeObject *)tensor_type);
+}
+
+bool pytorch_read(PyObject *object, view *seen, bool *is_dense) {
+    dl_tensor described;
+    return exchange->describe(object, &described) == 0 && dlpack_read(&described, seen, is_dense);
+}
+
+bool pytorch_current_stream(convoy_device device, convoy_stream *stream) {
+    dl_device named = dlpack_device_of(device);
+    void *native;
+    return exchange->current_stream(named.type, named.index, &native) == 0 &&
+           succeeds(convoy_stream_wrap(device, native, stream));
+}
+
+PyObject *pytorch_create(PyObject *like, convoy_dtype like_dtype, const convoy_tensor_info *info) {
+    PyObject *arguments = Py_BuildValue("ON", like, from_shape(&info->shape));
+    PyObject *keywords = info->dtype == like_dtype ? NULL : PyTuple_GetItem(dtype_keywords, info->dtype);
+    PyObject *made = arguments ? PyObject_Call(new_empty, arguments, keywords) : NULL;
+    Py_XDECREF(arguments);
+    return made;
+}
