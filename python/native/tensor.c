@@ -5,7 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { HOST_ALIGNMENT = 64 };
+enum {
+    HOST_ALIGNMENT = 64,
+    // From this size on, host memory comes from the library's cache, since the page faults of fresh memory can take
+    // longer than the run. Below it malloc reuses memory well, and keeps less.
+    CACHED_FROM_BYTES = 4 << 20,
+    // That cache is emptied when it has more than so many of the largest tensor, as after a list of results is dropped.
+    MOST_CACHED_TENSORS = 16,
+};
 
 size_t view_bytes(const view *seen) {
     size_t bytes = convoy_dtype_size(seen->dtype);
@@ -52,7 +59,8 @@ convoy_status tensor_allocate(tensor *self, convoy_dtype dtype, const convoy_sha
     self->view.dtype = dtype;
     self->view.shape = *shape;
     size_t bytes = view_bytes(&self->view);
-    if (!is_gpu(self->view.device) && posix_memalign(&self->view.data, HOST_ALIGNMENT, bytes + 1) == 0)
+    if (!is_gpu(self->view.device) && bytes < CACHED_FROM_BYTES &&
+        posix_memalign(&self->view.data, HOST_ALIGNMENT, bytes + 1) == 0)
         return CONVOY_OK;
     self->is_cached = true;
     return convoy_memory_allocate(self->home, bytes, &self->view.data);
@@ -106,10 +114,21 @@ void tensor_release_finished(void) {
     }
 }
 
+static void free_cached(const view *seen) {
+    static size_t largest = CACHED_FROM_BYTES;
+    convoy_memory_free(seen->device, seen->data);
+    if (is_gpu(seen->device) || !seen->data) return;
+    if (view_bytes(seen) > largest) largest = view_bytes(seen);
+    convoy_memory_statistics now;
+    if (convoy_memory_describe(seen->device, &now) == CONVOY_OK &&
+        (size_t)now.cached_bytes > MOST_CACHED_TENSORS * largest)
+        convoy_memory_release_cache(seen->device);
+}
+
 static void tensor_dealloc(PyObject *object) {
     tensor *self = (tensor *)object;
     if (self->is_cached) {
-        convoy_memory_free(self->view.device, self->view.data);
+        free_cached(&self->view);
     } else if (!self->owner) {
         free(self->view.data);
     } else if (is_gpu(self->view.device)) {

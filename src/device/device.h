@@ -21,6 +21,8 @@ cv_hash cv_device_identity(const cv_device *device);
 convoy_status cv_stream_acquire(cv_device *device, convoy_stream *stream);
 void cv_stream_release(convoy_stream stream);
 convoy_status cv_stream_is_capturing(convoy_stream stream, bool *capturing);
+// Says that the calling thread will synchronize the stream right after queuing work, which the CPU does more quickly.
+void cv_stream_will_synchronize(convoy_stream stream);
 // Fails unless the stream is on `device`. `what` names the thing that is to be used with it.
 convoy_status cv_stream_require_device(convoy_stream stream, const cv_device *device, const char *what);
 convoy_status cv_stream_fill(convoy_stream stream, void *memory, uint8_t byte, size_t bytes);

@@ -124,6 +124,10 @@ convoy_status cv_stream_is_capturing(convoy_stream stream, bool *capturing) {
     return device->backend->stream_is_capturing(device, convoy_stream_native(stream), capturing);
 }
 
+void cv_stream_will_synchronize(convoy_stream stream) {
+    if (stream.device.kind == CONVOY_DEVICE_CPU) cv_queue_will_finish(convoy_stream_native(stream));
+}
+
 convoy_status convoy_stream_is_capturing(convoy_stream stream, bool *capturing) {
     CV_REQUIRE(capturing);
     return cv_stream_is_capturing(stream, capturing);

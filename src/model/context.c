@@ -148,6 +148,7 @@ convoy_status convoy_context_run(convoy_context *context, const void *const *inp
     int first_output = context->tensors.input_count,
         end = first_output + convoy_plan_signature(context->plan).output_count;
     for (int i = first_output; i < end; i++) stage(context, i, outputs[i - first_output]);
+    cv_stream_will_synchronize(context->executor->streams[0]);
     convoy_status status = enqueue_from_host(context, inputs);
     // Even after a failure, what was queued may still use the caller's memory.
     CV_TRY(convoy_stream_synchronize(context->executor->streams[0]));

@@ -249,6 +249,18 @@ def test_runs_and_refusals_leak_nothing():
     assert references == references_after
 
 
+def test_large_outputs_reuse_memory_but_do_not_hoard_it():
+    x, cpu = np.ones(2**20, np.float32), convoy.Device("cpu")
+    session = identity(x)
+    cpu.release_cache()
+    address = session.run(None, {"x": x})[0].ctypes.data
+    kept = [session.run(None, {"x": i * x})[0] for i in range(40)]
+    assert kept[0].ctypes.data == address
+    assert [y[-1] for y in kept] == list(range(40))
+    del kept
+    assert cpu.memory_statistics().cached_bytes <= 16 * x.nbytes
+
+
 def test_prepared_shapes_outlast_freezing_and_pickling(classifier):
     session = load(classifier)
     [scores] = session.prepare({"image": (5, 3, 8, 16)})

@@ -27,6 +27,7 @@ struct cv_queue {
 // One lock serves all queues, since it is never held while work runs.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static cv_queue *queues;
+static _Thread_local const cv_queue *promised;
 
 convoy_status cv_queue_create(int priority, cv_queue **queue) {
     cv_queue *made = malloc(sizeof *made);
@@ -89,6 +90,8 @@ static convoy_status start_thread(cv_queue *queue) {
     return CV_FAIL(CONVOY_ERROR_DEVICE, "cannot start a CPU stream's thread");
 }
 
+void cv_queue_will_finish(const cv_queue *queue) { promised = queue; }
+
 convoy_status cv_queue_push(cv_queue *queue, cv_queue_item *item) {
     pthread_mutex_lock(&lock);
     convoy_status status = queue->timer < 0 ? start_thread(queue) : CONVOY_OK;
@@ -97,7 +100,7 @@ convoy_status cv_queue_push(cv_queue *queue, cv_queue_item *item) {
         *(queue->first ? &queue->last->next : &queue->first) = item;
         queue->last = item;
         queue->pushed++;
-        if (!queue->running) set_timer(queue, true);
+        if (!queue->running && queue != promised) set_timer(queue, true);
     }
     pthread_mutex_unlock(&lock);
     if (status != CONVOY_OK) item->dispose(item);
@@ -141,6 +144,7 @@ static void finish_locked(cv_queue *queue, uint64_t items) {
 
 void cv_queue_finish(cv_queue_position position) {
     if (!position.queue) return;
+    if (position.queue == promised) promised = NULL;
     pthread_mutex_lock(&lock);
     finish_locked(position.queue, position.items);
     pthread_mutex_unlock(&lock);

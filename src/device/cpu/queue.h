@@ -24,6 +24,8 @@ int cv_queue_priority(const cv_queue *queue);
 
 // Takes the item, even when it fails.
 convoy_status cv_queue_push(cv_queue *queue, cv_queue_item *item);
+// Promises that the calling thread will finish the queue after its next pushes, which spares them setting a timer.
+void cv_queue_will_finish(const cv_queue *queue);
 cv_queue_position cv_queue_end(cv_queue *queue);
 // These two are atomic, for a position that threads share.
 void cv_queue_store_end(cv_queue *queue, cv_queue_position *shared);
