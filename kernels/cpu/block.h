@@ -39,6 +39,10 @@ void cv_copy_block(block to, block from, int64_t rows, int64_t columns);
 // An empty formula copies operand 0. The result may be the very block that an operand is.
 void cv_evaluate(const cv_formula *formula, const block *operands, block result, int64_t rows, int64_t columns);
 
+static inline float *scratch_of(const cv_pointers *pointers, const cv_cpu_scratch *scratch, int slot) {
+    return (float *)pointers->at[scratch->pointer] + slot * scratch->slot_floats;
+}
+
 static inline int64_t length_of(range r) { return r.end - r.first; }
 
 // One of `parts` nearly equal shares of `count` things.

@@ -306,7 +306,7 @@ CV_KERNEL(chain) {
     const cv_cpu_chain *chain = sizes;
     int last = chain->layer_count - 1;
     const cv_cpu_slide *slides = chain->layers[last].slides;
-    float *scratch = (float *)pointers->at[chain->scratch_pointer] + slot * chain->slot_floats;
+    float *scratch = scratch_of(pointers, &chain->scratch, slot);
     walk w = {.pointers = pointers, .chain = chain};
     lay_out_stages(&w, scratch,
                    share_of(slides[CV_COLUMNS].outputs, chain->strips, take_coordinate(&task, chain->strips)));

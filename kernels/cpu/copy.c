@@ -87,11 +87,12 @@ static void separate_three(float *restrict to, const float *restrict from, int64
 INLINE block as_floats(block b) { return (block){b.data, CONVOY_FLOAT32, b.row_step, b.column_step}; }
 
 static void widen_and_interleave_three(float *to, block from, int64_t pixels) {
-    float planes[3][CV_CPU_BLOCK];
-    for (int64_t first = 0; first < pixels; first += CV_CPU_BLOCK) {
-        int64_t count = cv_smaller(CV_CPU_BLOCK, pixels - first);
-        convert_rows(float_rows(planes[0], CV_CPU_BLOCK), swapped(block_from(from, first, 0)), 3, count);
-        interleave_three(to + 3 * first, planes[0], CV_CPU_BLOCK, count);
+    enum { PIXELS = 256 };
+    float planes[3][PIXELS];
+    for (int64_t first = 0; first < pixels; first += PIXELS) {
+        int64_t count = cv_smaller(PIXELS, pixels - first);
+        convert_rows(float_rows(planes[0], PIXELS), swapped(block_from(from, first, 0)), 3, count);
+        interleave_three(to + 3 * first, planes[0], PIXELS, count);
     }
 }
 

@@ -158,7 +158,7 @@ static grid sums_of(const cv_pointers *pointers, const cv_cpu_gradient *s, int64
 CV_KERNEL(gradient) {
     const cv_cpu_gradient *s = sizes;
     const cv_cpu_layer *layer = &s->layer;
-    part p = {.dy = (float *)pointers->at[s->scratch_pointer] + slot * s->slot_floats};
+    part p = {.dy = scratch_of(pointers, &s->scratch, slot)};
     p.x = p.dy + PIXELS * layer->panel;
     p.rows = share_of(s->rows, s->row_parts, take_coordinate(&task, s->row_parts));
     range panels =

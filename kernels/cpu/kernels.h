@@ -6,7 +6,6 @@
 #include "graph/operators.h"
 
 enum {
-    CV_CPU_BLOCK = 256,                 // elements that a formula is applied to at once; more would leave the L1 cache
     CV_CPU_VIEWS = CV_MAX_OPERANDS + 1, // a formula's operands and its result
     CV_CPU_BATCH_AXES = CONVOY_MAX_RANK - 2,
     CV_CPU_MAX_STAGES = 4,
@@ -26,6 +25,12 @@ typedef struct cv_cpu_nest {
     cv_cpu_axis axes[CONVOY_MAX_RANK];
 } cv_cpu_nest;
 
+// Each thread's own memory.
+typedef struct cv_cpu_scratch {
+    int pointer;
+    int64_t slot_floats;
+} cv_cpu_scratch;
+
 // Pointers: the operands, then the result. A piece is a part of one plane, and a task is a run of pieces.
 typedef struct cv_cpu_pointwise {
     cv_formula formula;
@@ -36,20 +41,31 @@ typedef struct cv_cpu_pointwise {
     int64_t piece_rows, piece_columns, pieces, tasks;
 } cv_cpu_pointwise;
 
-// Reductions and normalisations. Pointers: x, the epilogue's other operands, then the result. A set is the elements
-// that make one statistic. With `side_by_side` each column belongs to another set, and otherwise all to the same one.
+enum { CV_CPU_PIECE_SETS = 256, CV_CPU_SLAB = 4096 }; // a larger slab would leave the L1 cache
+
+// What is known of a piece's sets after `count` members of each. Long sums keep their digits in doubles.
+typedef struct cv_cpu_totals {
+    _Alignas(64) double values[CV_CPU_PIECE_SETS];
+    double spreads[CV_CPU_PIECE_SETS], count; // a spread is the sum of the squared distances from the mean
+} cv_cpu_totals;
+
+// Reductions and normalisations. Pointers: x, the epilogue's other operands, the result, and the totals of any shares.
+// A set is the elements that make one statistic, which are its members. A task is a run of pieces; or, if there are
+// shares, one share of every piece's slabs, which a first launch only measures.
 typedef struct cv_cpu_statistics {
     cv_reduction reduction;
     bool last_index;
     cv_normalization normalization;
     float epsilon;
     cv_formula formula;
-    int operand_count;
+    int operand_count, totals_pointer;
     convoy_dtype dtypes[CV_CPU_VIEWS];
-    bool side_by_side;
-    cv_cpu_nest kept, reduced;
-    cv_cpu_axis rows, columns; // the rows are reduced
-    int64_t set_size, piece_columns, pieces, tasks;
+    bool side_by_side, only_measures; // vectors run across the sets, and not along the members
+    cv_cpu_nest kept, reduced;        // without these two:
+    cv_cpu_axis sets, members;
+    int64_t span;         // this many neighbours along `sets` are really one set
+    int64_t inner_pieces; // the size of the kept loops that lie within `sets`
+    int64_t piece_sets, slab_members, pieces, slabs, shares, tasks;
 } cv_cpu_statistics;
 
 // Pointers: data, indices, result. The data's steps are 0 along the gathered axis.
@@ -60,7 +76,7 @@ typedef struct cv_cpu_gather {
     int64_t axis_size, axis_step, piece_columns, pieces, tasks;
 } cv_cpu_gather;
 
-// Pointers: x, y, scratch, then positions and weights for each table. In the axes, view 0 is x and view 1 is y.
+// Pointers: x, y, then positions and weights for each table. In the axes, view 0 is x and view 1 is y.
 typedef struct cv_cpu_resample {
     convoy_dtype x_dtype, y_dtype;
     float fill;
@@ -71,7 +87,8 @@ typedef struct cv_cpu_resample {
     } tables[3];
     cv_cpu_nest images;
     cv_cpu_axis channels;
-    int64_t lines, tasks, slot_floats;
+    int64_t lines, tasks;
+    cv_cpu_scratch scratch;
 } cv_cpu_resample;
 
 // A tensor as a batch of images with planes, rows, columns and channels.
@@ -136,8 +153,7 @@ typedef struct cv_cpu_chain {
     cv_cpu_view x, y;
     int64_t batch[CV_CPU_BATCH_AXES];
     int64_t parts, bands, strips, step_rows;
-    int scratch_pointer;
-    int64_t slot_floats;
+    cv_cpu_scratch scratch;
     // The layers are dense, with one panel in each group and no stride along rows, and their buffers have the columns
     // innermost and not the channels.
     bool planar;
@@ -157,8 +173,8 @@ typedef struct cv_cpu_winograd {
     // The weights are packed as taps, and transformed in registers each time that they are used. That takes more
     // arithmetic and a quarter of the memory, which pays where tiles are few. For tiles of 4, and panels of one vector.
     bool transforms_taps;
-    int scratch_pointer;
-    int64_t slot_floats, sums_offset;
+    cv_cpu_scratch scratch;
+    int64_t sums_offset;
     int64_t input_step, sums_step; // between the transformed positions
     bool writes_in_place;
 } cv_cpu_winograd;
@@ -173,8 +189,9 @@ typedef struct cv_cpu_gradient {
     cv_cpu_layer layer; // a depthwise one has one group with one input
     int64_t rows, pixels;
     int64_t row_parts, panel_parts, shares;
-    int sums_pointer, scratch_pointer;
-    int64_t slot_floats, x_step; // the step is between the gathered pixels if x has its channels innermost, else rows
+    int sums_pointer;
+    cv_cpu_scratch scratch;
+    int64_t x_step; // between the gathered pixels if x has its channels innermost, else rows
 } cv_cpu_gradient;
 
 // Packs weights into panels: each is a row of biases and then a row for each tap and input channel, and is as many

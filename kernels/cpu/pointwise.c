@@ -21,12 +21,29 @@ EACH_LANE(rintf)
 #define cv_min(a, b) ((a) < (b) || isnan(a) ? (a) : (b))
 #define cv_abs fabsf
 
+// Rows of one type, each with its elements side by side.
+typedef struct rows_of {
+    void *data;
+    int64_t step;
+} rows_of;
+
+// A term's result and its three arguments. The result is either apart from an argument or the very same rows.
+typedef struct term_job {
+    rows_of result, arguments[3];
+    int64_t rows, columns;
+} term_job;
+
+#define ROW(type, rows) ((type *)(rows).data + row * (rows).step)
 #define SCALAR_FUNCTION(function, type, formula)                                                                       \
-    static void function(void *result, const void *const *arguments, int64_t count) {                                  \
-        const type *first = arguments[0], *second = arguments[1], *third = arguments[2];                               \
-        for (int64_t i = 0; i < count; i++) {                                                                          \
-            __attribute__((unused)) type a = first[i], b = second[i], c = third[i];                                    \
-            ((type *)result)[i] = (formula);                                                                           \
+    static void function(const term_job *job) {                                                                        \
+        for (int64_t row = 0, columns = job->columns; row < job->rows; row++) {                                        \
+            const type *first = ROW(type, job->arguments[0]), *second = ROW(type, job->arguments[1]),                  \
+                       *third = ROW(type, job->arguments[2]);                                                          \
+            __typeof__(type) *result = ROW(type, job->result);                                                         \
+            INDEPENDENT for (int64_t i = 0; i < columns; i++) {                                                        \
+                __attribute__((unused)) type a = first[i], b = second[i], c = third[i];                                \
+                result[i] = (formula);                                                                                 \
+            }                                                                                                          \
         }                                                                                                              \
     }
 #define X(NAME, name, arity, real, integer)                                                                            \
@@ -52,17 +69,20 @@ CV_SHARED_FORMULAS(X)
 #define cv_rint each_rintf
 
 #define X(NAME, name, arity, formula)                                                                                  \
-    static void real_##name(void *result, const void *const *arguments, int64_t count) {                               \
-        const float *first = arguments[0];                                                                             \
-        for (int64_t i = 0; i < count; i += LANES) {                                                                   \
-            vec a = load_part(first + i, lanes_of(count - i));                                                         \
-            store_part((float *)result + i, formula, lanes_of(count - i));                                             \
+    static void real_##name(const term_job *job) {                                                                     \
+        for (int64_t row = 0, columns = job->columns; row < job->rows; row++) {                                        \
+            const float *first = ROW(float, job->arguments[0]);                                                        \
+            float *result = ROW(float, job->result);                                                                   \
+            FOR_EACH_VECTOR(i, lanes, columns, {                                                                       \
+                vec a = load_part(first + i, lanes);                                                                   \
+                store_part(result + i, formula, lanes);                                                                \
+            });                                                                                                        \
         }                                                                                                              \
     }
 CV_FLOAT_FORMULAS(X)
 #undef X
 
-typedef void term_function(void *result, const void *const *arguments, int64_t count);
+typedef void term_function(const term_job *job);
 #define X(NAME, name, ...) [CV_TERM_##NAME] = real_##name,
 static term_function *const real_functions[] = {CV_SHARED_FORMULAS(X) CV_FLOAT_FORMULAS(X)};
 #undef X
@@ -70,59 +90,67 @@ static term_function *const real_functions[] = {CV_SHARED_FORMULAS(X) CV_FLOAT_F
 static term_function *const integer_functions[] = {CV_SHARED_FORMULAS(X)};
 #undef X
 
-// Each term's values for the current chunk lie dense and row-major, in the room kept for it or in an operand.
+// Longer chunks spread the cost of starting a term, and more memory would leave the L1 cache.
+enum { MOST_CHUNK_BYTES = 4096, ROOMS_BYTES = 40 << 10, LEAST_ROW = 2 * LANES };
+
+// Each term's values for the current chunk lie in an operand, or dense in a room.
 typedef struct evaluation {
     const cv_formula *formula;
     int64_t rows, columns;
-    const void *values[CV_MAX_TERMS];
+    bool takes_rows; // which are whole vectors, and long enough to be worked on where they lie
+    rows_of values[CV_MAX_TERMS];
     const void *loaded_from[CV_MAX_TERMS];
-    _Alignas(64) char room[CV_MAX_TERMS + 1][CV_CPU_BLOCK * sizeof(int64_t) + 64]; // the 64 spread them over the cache
+    char *rooms[CV_MAX_TERMS];
+    _Alignas(64) char spare[MOST_CHUNK_BYTES], memory[ROOMS_BYTES];
 } evaluation;
 
 static convoy_dtype held_as(const cv_term *term) {
     return cv_dtype_is_float(term->dtype) ? CONVOY_FLOAT32 : CONVOY_INT64;
 }
 
-static block dense(const evaluation *e, const void *data, convoy_dtype dtype) {
-    return (block){(void *)data, dtype, e->columns, 1};
-}
+INLINE block as_block(rows_of rows, convoy_dtype dtype) { return (block){rows.data, dtype, rows.step, 1}; }
 
-static bool is_dense(const evaluation *e, block b, convoy_dtype dtype) {
-    return b.dtype == dtype && (b.column_step == 1 || e->columns == 1) && (b.row_step == e->columns || e->rows == 1);
+INLINE bool is_usable(const evaluation *e, const block *b, convoy_dtype dtype) {
+    return b->dtype == dtype && (b->column_step == 1 || e->columns == 1) &&
+           (e->takes_rows || b->row_step == e->columns || e->rows == 1);
 }
 
 static void pass_through(evaluation *e, block to, convoy_dtype narrow, block from) {
-    block between = dense(e, e->room[CV_MAX_TERMS], narrow);
+    block between = {e->spare, narrow, e->columns, 1};
     cv_copy_block(between, from, e->rows, e->columns);
     cv_copy_block(to, between, e->rows, e->columns);
 }
 
-static void load_operand(evaluation *e, int t, block from) {
+INLINE void load_operand(evaluation *e, int t, block from) {
     convoy_dtype dtype = held_as(&e->formula->terms[t]);
-    bool in_place = is_dense(e, from, dtype);
-    e->values[t] = in_place ? from.data : e->room[t];
+    bool in_place = is_usable(e, &from, dtype);
+    e->values[t] = in_place ? (rows_of){from.data, from.row_step} : (rows_of){e->rooms[t], e->columns};
     if (in_place || e->loaded_from[t] == from.data) return;
-    cv_copy_block(dense(e, e->room[t], dtype), from, e->rows, e->columns);
+    cv_copy_block(as_block(e->values[t], dtype), from, e->rows, e->columns);
     e->loaded_from[t] = from.data;
 }
 
-static void compute_term(evaluation *e, int t, void *to) {
+INLINE void compute_term(evaluation *e, int t, rows_of to) {
     const cv_term *term = &e->formula->terms[t];
-    block result = dense(e, to, held_as(term));
-    const void *arguments[3];
-    for (int i = 0; i < 3; i++) arguments[i] = e->values[term->args[i < cv_term_arity(term->kind) ? i : 0]];
+    convoy_dtype dtype = held_as(term);
+    term_job job = {.result = to, .rows = e->rows, .columns = e->columns};
+    for (int i = 0; i < 3; i++) job.arguments[i] = e->values[term->args[i < cv_term_arity(term->kind) ? i : 0]];
+    bool is_dense = to.step == e->columns;
+    for (int i = 0; i < 3; i++) is_dense &= job.arguments[i].step == e->columns;
+    if (is_dense) job.columns *= job.rows, job.rows = 1;
     if (term->kind == CV_TERM_CAST) {
-        pass_through(e, result, term->dtype, dense(e, arguments[0], held_as(&e->formula->terms[term->args[0]])));
-    } else if (result.dtype == CONVOY_FLOAT32) {
-        real_functions[term->kind](to, arguments, e->rows * e->columns);
+        pass_through(e, as_block(to, dtype), term->dtype,
+                     as_block(job.arguments[0], held_as(&e->formula->terms[term->args[0]])));
+    } else if (dtype == CONVOY_FLOAT32) {
+        real_functions[term->kind](&job);
     } else {
-        integer_functions[term->kind](to, arguments, e->rows * e->columns);
-        if (term->dtype != CONVOY_INT64) pass_through(e, result, term->dtype, result);
+        integer_functions[term->kind](&job);
+        if (term->dtype != CONVOY_INT64) pass_through(e, as_block(to, dtype), term->dtype, as_block(to, dtype));
     }
     e->values[t] = to;
 }
 
-static void evaluate_chunk(evaluation *e, const block *operands, block result, int64_t row, int64_t column) {
+INLINE void evaluate_chunk(evaluation *e, const block *operands, block result, int64_t row, int64_t column) {
     int last = e->formula->count - 1;
     convoy_dtype dtype = held_as(&e->formula->terms[last]);
     result = block_from(result, row, column);
@@ -130,19 +158,47 @@ static void evaluate_chunk(evaluation *e, const block *operands, block result, i
         const cv_term *term = &e->formula->terms[t];
         if (term->kind == CV_TERM_OPERAND)
             load_operand(e, t, block_from(operands[term->args[0]], row, column));
-        else if (term->kind != CV_TERM_CONSTANT)
-            compute_term(e, t, t == last && is_dense(e, result, dtype) ? result.data : e->room[t]);
+        else if (term->kind == CV_TERM_CONSTANT)
+            e->values[t] = (rows_of){e->rooms[t], e->takes_rows ? 0 : e->columns};
+        else if (t == last && is_usable(e, &result, dtype))
+            compute_term(e, t, (rows_of){result.data, result.row_step});
+        else
+            compute_term(e, t, (rows_of){e->rooms[t], e->columns});
     }
-    if (e->values[last] != result.data) cv_copy_block(result, dense(e, e->values[last], dtype), e->rows, e->columns);
+    if (e->values[last].data != result.data)
+        cv_copy_block(result, as_block(e->values[last], dtype), e->rows, e->columns);
 }
 
 static void fill_constant(evaluation *e, int t, int64_t count) {
     const cv_term *term = &e->formula->terms[t];
     if (cv_dtype_is_float(term->dtype))
-        for (int64_t i = 0; i < count; i += LANES) store((float *)e->room[t] + i, splat(term->real));
+        for (int64_t i = 0; i < count; i += LANES) store((float *)e->rooms[t] + i, splat(term->real));
     else
-        for (int64_t i = 0; i < count; i++) ((int64_t *)e->room[t])[i] = term->integer;
-    e->values[t] = e->room[t];
+        for (int64_t i = 0; i < count; i++) ((int64_t *)e->rooms[t])[i] = term->integer;
+}
+
+// A term takes over the room of an argument that nothing later reads, but operands and constants keep theirs from one
+// chunk to the next. Gives the elements that a room holds.
+static int64_t assign_rooms(evaluation *e) {
+    const cv_term *terms = e->formula->terms;
+    int count = e->formula->count, last_readers[CV_MAX_TERMS], numbers[CV_MAX_TERMS], rooms = 0;
+    int64_t element_bytes = sizeof(float);
+    for (int t = 0; t < count; t++) {
+        for (int i = 0; i < cv_term_arity(terms[t].kind); i++) last_readers[terms[t].args[i]] = t;
+        if (!cv_dtype_is_float(terms[t].dtype)) element_bytes = sizeof(int64_t);
+    }
+    for (int t = 0; t < count; t++) {
+        numbers[t] = rooms;
+        for (int i = 0; i < cv_term_arity(terms[t].kind); i++) {
+            int argument = terms[t].args[i];
+            if (last_readers[argument] == t && cv_term_arity(terms[argument].kind)) numbers[t] = numbers[argument];
+        }
+        rooms += numbers[t] == rooms;
+    }
+    // A cache line between the rooms spreads them over the cache's sets.
+    int64_t bytes = cv_smaller(MOST_CHUNK_BYTES, (ROOMS_BYTES / cv_larger(rooms, 1) - 64) & -1024);
+    for (int t = 0; t < count; t++) e->rooms[t] = e->memory + numbers[t] * (bytes + 64);
+    return bytes / element_bytes;
 }
 
 static bool is_transposed(block b) { return b.row_step == 1 && b.column_step > 1; }
@@ -153,15 +209,18 @@ void cv_evaluate(const cv_formula *formula, const block *operands, block result,
         return;
     }
     evaluation e;
-    e.formula = formula, e.rows = e.columns = 0;
+    e.formula = formula, e.rows = e.columns = 0, e.takes_rows = columns >= LEAST_ROW && columns % LANES == 0;
+    memset((void *)e.rooms, 0, sizeof e.rooms);
+    int64_t chunk = assign_rooms(&e);
     bool transposes = is_transposed(result);
-    for (int t = 0; t < formula->count; t++) {
-        const cv_term *term = &formula->terms[t];
-        if (term->kind == CV_TERM_CONSTANT) fill_constant(&e, t, cv_smaller(CV_CPU_BLOCK, rows * columns));
+    for (const cv_term *term = formula->terms; term < formula->terms + formula->count; term++)
         if (term->kind == CV_TERM_OPERAND) transposes |= is_transposed(operands[term->args[0]]);
-    }
-    int64_t chunk_columns = cv_smaller(columns, CV_CPU_BLOCK / (transposes && rows >= LANES ? LANES : 1));
-    int64_t chunk_rows = CV_CPU_BLOCK / chunk_columns;
+    int64_t chunk_columns = cv_smaller(columns, chunk / (transposes && rows >= LANES ? LANES : 1));
+    int64_t chunk_rows = cv_smaller(chunk / chunk_columns, rows);
+    if (transposes && chunk_rows > LANES && chunk_rows < rows) chunk_rows &= -LANES;
+    for (int t = 0; t < formula->count; t++)
+        if (formula->terms[t].kind == CV_TERM_CONSTANT)
+            fill_constant(&e, t, (e.takes_rows ? 1 : chunk_rows) * chunk_columns);
     for (int64_t row = 0; row < rows; row += chunk_rows) {
         for (int64_t column = 0; column < columns; column += chunk_columns) {
             int64_t height = cv_smaller(chunk_rows, rows - row), width = cv_smaller(chunk_columns, columns - column);

@@ -2,7 +2,7 @@
 // is resampled from that blend.
 #include "kernels/cpu/block.h"
 
-enum { X, Y, SCRATCH, TABLES };
+enum { X, Y, TABLES };
 
 // The taps of one output. Without weights each counts as 1.
 typedef struct entry {
@@ -131,5 +131,5 @@ CV_KERNEL(resample) {
     const cv_cpu_resample *r = sizes;
     range lines = share_of(r->lines, r->tasks, task);
     for (int64_t line = lines.first; line < lines.end; line++)
-        run_line(pointers, r, line, (float *)pointers->at[SCRATCH] + slot * r->slot_floats);
+        run_line(pointers, r, line, scratch_of(pointers, &r->scratch, slot));
 }

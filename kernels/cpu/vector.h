@@ -28,8 +28,10 @@ enum { LANES = 4, SUM_REGISTERS = 12 };
 #define INLINE static inline __attribute__((always_inline))
 #ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")
+#define INDEPENDENT
 #else
 #define UNROLLED _Pragma("GCC unroll 36")
+#define INDEPENDENT _Pragma("GCC ivdep") // no iteration reads what another writes
 #endif
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
@@ -56,6 +58,20 @@ INLINE vec in_register(vec x) {
 // The lanes that hold something when `left` elements remain.
 INLINE int lanes_of(int64_t left) { return left < LANES ? (int)left : LANES; }
 
+INLINE ivec lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (ivec)load((const float *)numbers);
+}
+
+// Runs a block for each vector of `count` elements. It is built twice, so that `lanes` is a constant for whole ones.
+#define FOR_EACH_VECTOR(at, lanes, count, ...)                                                                         \
+    do {                                                                                                               \
+        int64_t at = 0;                                                                                                \
+        for (const int lanes = LANES; (at) + LANES <= (count); (at) += LANES) __VA_ARGS__                              \
+        const int lanes = (int)((count) - (at));                                                                       \
+        if (lanes) __VA_ARGS__                                                                                         \
+    } while (0)
+
 // load_part and store_part touch only the first `count` floats, of which there is at least one; the other lanes of a
 // load are arbitrary. at_least and at_most keep a NaN in x.
 #if defined(CV_BUILD_AVX512)
@@ -67,7 +83,7 @@ INLINE vec at_most(vec x, vec bound) { return _mm512_min_ps(bound, x); }
 INLINE vec widen_halves(half_vec halves) { return _mm512_cvtph_ps((__m256i)halves); }
 INLINE half_vec narrow_to_halves(vec x) { return (half_vec)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 #elif defined(CV_BUILD_AVX2)
-INLINE __m256i first_lanes(int count) { return (__m256i)((ivec){0, 1, 2, 3, 4, 5, 6, 7} < count); }
+INLINE __m256i first_lanes(int count) { return (__m256i)(lane_numbers() < count); }
 INLINE vec load_part(const float *from, int count) {
     if (__builtin_expect(count == LANES, 1)) return load(from);
     return _mm256_maskload_ps(from, first_lanes(count));

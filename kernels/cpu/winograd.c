@@ -221,7 +221,7 @@ INLINE void run_block(const cv_pointers *pointers, const cv_cpu_winograd *w, int
 
 CV_KERNEL(winograd) {
     const cv_cpu_winograd *w = sizes;
-    float *scratch = (float *)pointers->at[w->scratch_pointer] + slot * w->slot_floats;
+    float *scratch = scratch_of(pointers, &w->scratch, slot);
     if (w->tile == 2)
         run_block(pointers, w, task, scratch, 2);
     else

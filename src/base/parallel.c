@@ -20,6 +20,8 @@ enum {
     CACHE_LINE = 64,
     // Longer bridges more of the gaps between a network's layers with no wake-up, and burns more CPU after the last.
     SPIN_NANOSECONDS = 300000,
+    // After this long, the thread that we wait for may be waiting for our CPU. Sooner slows more hand-offs down.
+    YIELD_NANOSECONDS = 10000,
     SPINS_PER_CLOCK_READ = 64,
 };
 
@@ -83,13 +85,14 @@ static bool change(atomic_uint *state, unsigned from, unsigned to) {
 
 // Returns once the state is no longer `awake`. A long wait turns it into `asleep`, so that its next writer wakes us.
 static void wait_while(atomic_uint *state, unsigned awake, unsigned asleep) {
-    uint64_t deadline = 0;
+    uint64_t start = 0;
     for (int spins = 1; atomic_load(state) == awake; spins++) {
         relax();
         if (spins % SPINS_PER_CLOCK_READ) continue;
         uint64_t now = cv_clock_nanoseconds();
-        if (!deadline) deadline = now + SPIN_NANOSECONDS;
-        if (now < deadline || !change(state, awake, asleep)) continue;
+        if (!start) start = now;
+        if (now - start > YIELD_NANOSECONDS) sched_yield();
+        if (now - start < SPIN_NANOSECONDS || !change(state, awake, asleep)) continue;
         while (atomic_load(state) == asleep) syscall(SYS_futex, state, FUTEX_WAIT_PRIVATE, asleep, NULL);
         return;
     }

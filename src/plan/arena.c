@@ -15,6 +15,7 @@ enum {
 // A buffer, together with those that are computed in place over it.
 typedef struct block {
     int number; // blocks are numbered in the order of their first use
+    bool is_scratch;
     int64_t bytes, offset;
     int finished[CV_MAX_STREAMS]; // the launches of each stream that finish before any of its uses
     int used[CV_MAX_STREAMS];     // the launches of each stream up to its last use there
@@ -66,6 +67,7 @@ static int block_for_first_use(planner *p, const cv_task *task, const cv_access 
     }
     block *fresh = &p->blocks[p->block_count];
     fresh->number = p->block_count;
+    fresh->is_scratch = p->plan->buffers.items[access->buffer].is_scratch;
     fresh->bytes = cv_round_up(p->plan->buffers.items[access->buffer].storage.bytes, CV_BUFFER_ALIGNMENT);
     memcpy(fresh->finished, task->finished, sizeof fresh->finished);
     return p->block_count++;
@@ -78,20 +80,22 @@ static void note_uses(planner *p, const cv_task *task, bool reuse) {
         int *number = &p->block_of[access->buffer];
         if (*number == CV_NONE) *number = block_for_first_use(p, task, access, reuse);
         keep_lower(p->blocks[*number].finished, task->finished);
-        p->blocks[*number].used[task->stream] = reuse ? task->position + 1 : INT_MAX;
+        p->blocks[*number].used[task->stream] = reuse || p->blocks[*number].is_scratch ? task->position + 1 : INT_MAX;
     }
 }
 
 static int64_t end_of(const block *placed) { return placed->offset + placed->bytes; }
+
+static bool may_share(const block *a, const block *b) {
+    return a->is_scratch == b->is_scratch && (all_within(a->used, b->finished) || all_within(b->used, a->finished));
+}
 
 // Puts a block in the lowest gap that the blocks it conflicts with leave.
 static void place(planner *p, block *next) {
     next->offset = 0;
     for (int i = 0; i < p->placed_count && p->placed[i]->offset < end_of(next); i++) {
         const block *other = p->placed[i];
-        if (end_of(other) > next->offset && !all_within(other->used, next->finished) &&
-            !all_within(next->used, other->finished))
-            next->offset = end_of(other);
+        if (end_of(other) > next->offset && !may_share(other, next)) next->offset = end_of(other);
     }
     int at = p->placed_count++;
     for (; at && p->placed[at - 1]->offset > next->offset; at--) p->placed[at] = p->placed[at - 1];

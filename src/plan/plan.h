@@ -21,6 +21,7 @@ typedef struct cv_buffer {
     cv_storage storage;
     int64_t offset;              // an activation's, in the arena
     int last_access, last_write; // CV_NONE if there is none
+    bool is_scratch; // of CPU threads; it shares memory only with its like, so that it stays in their caches
 } cv_buffer;
 
 // One argument of one launch, other than a packing.

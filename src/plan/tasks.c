@@ -33,6 +33,7 @@ static convoy_status add_recipe(cv_plan *plan, const cv_recipe *recipe, int inde
         CV_TRY(add_buffer(plan, (cv_storage){.kind = CV_STORAGE_ACTIVATION, .bytes = recipe->workspaces.items[i]}));
     for (int i = 0; i < recipe->launches.count; i++) {
         const cv_recipe_launch *launch = &recipe->launches.items[i];
+        if (launch->slot_floats) plan->buffers.items[first_workspace + launch->scratch].is_scratch = true;
         cv_task task = {
             .recipe = recipe, .launch = launch, .recipe_index = index, .first_access = plan->accesses.count};
         for (int slot = 0; slot < CV_MAX_POINTERS; slot++) {

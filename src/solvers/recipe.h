@@ -40,6 +40,10 @@ typedef struct cv_recipe_launch {
     void *sizes;
     size_t sizes_bytes;
     bool is_reversible; // it heeds `walks_back`
+    // CPU: null, or the number within `sizes` that says how many floats apart the threads' parts of the workspace
+    // `scratch` lie. Both may be enlarged.
+    int64_t *slot_floats;
+    int scratch;
 } cv_recipe_launch;
 
 enum { CV_LABEL_BYTES = 96 };

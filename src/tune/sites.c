@@ -1,6 +1,7 @@
 #include "tune/sites.h"
 
 #include "base/numbers.h"
+#include "tune/scratch.h"
 
 #include <stdlib.h>
 
@@ -180,5 +181,6 @@ convoy_status cv_sites_write_recipes(const cv_sites *sites, const cv_cover *cove
         CV_TRY(cv_solvers_write_recipe(&site->problem, &kind->configs.items[kind->choice], recipe));
         recipe->microseconds = kind->microseconds;
     }
+    cv_recipes_align_scratch(recipes);
     return CONVOY_OK;
 }

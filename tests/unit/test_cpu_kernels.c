@@ -216,6 +216,19 @@ static void statistics(test_graph *g) {
     }
 }
 
+// Several slabs for each set, shares of them for each thread, and groups of channels that lie innermost.
+static void long_statistics(test_graph *g) {
+    const int64_t dims[] = {PICK(g, 1, 1, 2), PICK(g, 1, 3), PICK(g, 1, 4, 22), PICK(g, 1, 7), PICK(g, 30, 650)};
+    int x = test_input(g, (convoy_dtype)PICK(g, F32, F32, CONVOY_FLOAT16), 5, dims);
+    unsigned axes = (unsigned)PICK(g, 14, 14, 16, 24, 26, 28, 30, 31);
+    if (between(g, 0, 1)) {
+        test_normalize(g, x, (cv_normalization)PICK(g, CV_STANDARDIZE, CV_STANDARDIZE, CV_SOFTMAX), axes);
+        return;
+    }
+    cv_op op = {.kind = CV_OP_REDUCE, .reduce = {(cv_reduction)PICK(g, CV_MEAN, CV_MAXIMUM, CV_MINIMUM), axes}};
+    cv_build_node(&g->builder, &op, 1, &x);
+}
+
 static void copies(test_graph *g) {
     cv_expression e = {.builder = &g->builder};
     convoy_dtype from = between(g, 0, 1) ? any_float(g) : (convoy_dtype)between(g, CONVOY_INT64, CONVOY_BOOL);
@@ -348,6 +361,7 @@ int main(int argc, char **argv) {
                                        FAMILY(chains, "cpu_direct"),
                                        FAMILY(narrow_chains, "cpu_direct"),
                                        FAMILY(statistics, "cpu_statistics"),
+                                       FAMILY(long_statistics, "cpu_statistics"),
                                        FAMILY(copies, "cpu_pointwise"),
                                        FAMILY(resamplings, "cpu_resample"),
                                        cmocka_unit_test(functions_are_accurate_over_their_whole_range),

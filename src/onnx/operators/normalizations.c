@@ -83,10 +83,21 @@ int cv_translate_batch_norm(cv_translation *t) {
     return scale_and_shift(t, cv_onnx_input(t, 0), scale, shift);
 }
 
+static bool is_all(const cv_translation *t, int value, float number) {
+    if (cv_onnx_failed(t)) return false;
+    const cv_value *v = &t->builder->graph->values.items[value];
+    bool all = v->constant;
+    for (int64_t i = 0; all && i < cv_tensor_elements(&v->tensor); i++)
+        all = cv_load_float(v->constant, v->tensor.dtype, i) == number;
+    return all;
+}
+
 int cv_translate_instance_norm(cv_translation *t) {
     int scale = along_channels(t, 1), shift = along_channels(t, 2);
     unsigned axes = cv_axes_from(2, cv_onnx_input_tensor(t, 0).rank);
-    return scale_and_shift(t, normalize(t, cv_onnx_input(t, 0), CV_STANDARDIZE, axes), scale, shift);
+    int y = normalize(t, cv_onnx_input(t, 0), CV_STANDARDIZE, axes);
+    // As in PyTorch's group normalisation, whose real scale follows.
+    return is_all(t, scale, 1) && is_all(t, shift, 0) ? y : scale_and_shift(t, y, scale, shift);
 }
 
 int cv_translate_layer_norm(cv_translation *t) {

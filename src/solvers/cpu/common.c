@@ -6,7 +6,7 @@
 #include <string.h>
 
 // Less work than this for a thread costs more to hand over, and to move between caches, than it saves.
-static const double least_microseconds_per_thread = 4;
+static const double least_microseconds_per_thread = 1.5;
 static const double streamed_bytes_per_microsecond = 50e3;
 
 const cv_cpu_kernels *cv_cpu_kernels_for(cv_instruction_set instruction_set) {
@@ -20,7 +20,7 @@ const cv_cpu_kernels *cv_cpu_kernels_for(cv_instruction_set instruction_set) {
     return tables[instruction_set];
 }
 
-static bool continues(const cv_cpu_axis *outer, const cv_cpu_axis *inner) {
+bool cv_cpu_axis_continues(const cv_cpu_axis *outer, const cv_cpu_axis *inner) {
     for (int v = 0; v < CV_CPU_VIEWS; v++)
         if (outer->steps[v] != inner->steps[v] * inner->size) return false;
     return true;
@@ -39,7 +39,7 @@ cv_cpu_nest cv_cpu_nest_over(const cv_tensor *shape, unsigned axes, const cv_ten
         nest.axes[at] = axis;
     }
     for (int i = nest.rank - 2; i >= 0; i--) {
-        if (!continues(&nest.axes[i], &nest.axes[i + 1])) continue;
+        if (!cv_cpu_axis_continues(&nest.axes[i], &nest.axes[i + 1])) continue;
         nest.axes[i + 1].size *= nest.axes[i].size;
         cv_cpu_nest_take(&nest, i);
     }
@@ -93,5 +93,19 @@ convoy_status cv_cpu_add_launch(cv_recipe *recipe, cv_cpu_launch launch, const c
     added->cpu_kernel = launch.kernel;
     added->geometry = (cv_geometry){.grid = {launch.tasks}, .threads = launch.threads};
     memcpy(added->arguments, arguments->items, sizeof added->arguments);
+    return CONVOY_OK;
+}
+
+convoy_status cv_cpu_add_launch_with_scratch(cv_recipe *recipe, cv_cpu_launch launch, cv_cpu_arguments *arguments,
+                                             cv_cpu_scratch *scratch) {
+    cv_argument workspace;
+    launch.threads = (int)cv_smaller(launch.threads, launch.tasks);
+    scratch->slot_floats = cv_round_up(scratch->slot_floats, CV_CPU_LINE_FLOATS);
+    CV_TRY(cv_cpu_add_workspace(recipe, launch.threads * scratch->slot_floats, &workspace));
+    scratch->pointer = cv_cpu_pass(arguments, workspace);
+    CV_TRY(cv_cpu_add_launch(recipe, launch, arguments));
+    cv_recipe_launch *added = &recipe->launches.items[recipe->launches.count - 1];
+    added->slot_floats = (int64_t *)((char *)added->sizes + ((char *)&scratch->slot_floats - (char *)launch.sizes));
+    added->scratch = workspace.index;
     return CONVOY_OK;
 }

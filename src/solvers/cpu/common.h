@@ -16,6 +16,9 @@ static inline const cv_cpu_kernels *cv_cpu_kernels_of(const cv_problem *problem)
 cv_cpu_nest cv_cpu_nest_over(const cv_tensor *shape, unsigned axes, const cv_tensor *const *tensors, int count,
                              int leader);
 
+// Whether two loops can be one.
+bool cv_cpu_axis_continues(const cv_cpu_axis *outer, const cv_cpu_axis *inner);
+
 // Removes a loop. A negative `axis` gives a loop that runs once.
 cv_cpu_axis cv_cpu_nest_take(cv_cpu_nest *nest, int axis);
 
@@ -59,6 +62,10 @@ typedef struct cv_cpu_launch {
 
 convoy_status cv_cpu_add_launch(cv_recipe *recipe, cv_cpu_launch launch, const cv_cpu_arguments *arguments);
 
+// The same for a kernel in which each thread has scratch memory. `scratch` points into the launch's sizes.
+convoy_status cv_cpu_add_launch_with_scratch(cv_recipe *recipe, cv_cpu_launch launch, cv_cpu_arguments *arguments,
+                                             cv_cpu_scratch *scratch);
+
 enum { CV_CPU_LINE_FLOATS = 16 }; // in a cache line
 
 // Rounds up to an odd number of cache lines, so that things this far apart spread over all sets of the cache.
@@ -66,7 +73,7 @@ static inline int64_t cv_cpu_spread(int64_t floats) {
     return (cv_divide_up(floats, CV_CPU_LINE_FLOATS) | 1) * CV_CPU_LINE_FLOATS;
 }
 
-static inline convoy_status cv_cpu_add_scratch(cv_recipe *recipe, int64_t floats, cv_argument *argument) {
+static inline convoy_status cv_cpu_add_workspace(cv_recipe *recipe, int64_t floats, cv_argument *argument) {
     convoy_status status = cv_recipe_add_workspace(recipe, cv_larger(floats, 1) * (int64_t)sizeof(float), argument);
     argument->written = true;
     return status;

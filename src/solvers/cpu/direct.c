@@ -118,14 +118,14 @@ static int64_t held_pixel_step(const draft *d, const cv_cpu_layer *layer) {
 // Takes room for some planes of `rows` by `columns`, with `step` between pixels unless the chain is planar.
 static cv_cpu_buffer take_buffer(draft *d, const int64_t planes_rows_columns[3], int64_t channels, int64_t step) {
     int64_t columns = planes_rows_columns[CV_COLUMNS];
-    cv_cpu_buffer buffer = {.offset = d->chain.slot_floats, .steps[CV_COLUMNS] = step, .channel_step = 1};
+    cv_cpu_buffer buffer = {.offset = d->chain.scratch.slot_floats, .steps[CV_COLUMNS] = step, .channel_step = 1};
     if (d->chain.planar) {
         buffer.channel_step = columns = cv_cpu_spread(columns);
         buffer.steps[CV_COLUMNS] = 1, step = channels;
     }
     double floats =
         (double)planes_rows_columns[CV_PLANES] * (double)planes_rows_columns[CV_ROWS] * (double)columns * (double)step;
-    d->chain.slot_floats += cv_round_up((int64_t)fmin(floats, MAX_SLOT_FLOATS), CV_CPU_LINE_FLOATS);
+    d->chain.scratch.slot_floats += cv_round_up((int64_t)fmin(floats, MAX_SLOT_FLOATS), CV_CPU_LINE_FLOATS);
     if (floats >= MAX_SLOT_FLOATS) return buffer;
     buffer.steps[CV_ROWS] = columns * step;
     buffer.steps[CV_PLANES] = planes_rows_columns[CV_ROWS] * buffer.steps[CV_ROWS];
@@ -300,7 +300,8 @@ static convoy_status offer(draft *d, cv_config config, int64_t phases, cv_config
     bool is_new = config.numbers[VECTORS] <= 2;
     for (int i = 0; i < d->count; i++)
         is_new |= d->nodes[i].layer.panel == (int64_t)config.numbers[VECTORS] * d->kernels->lanes;
-    if (!is_new || d->chain.slot_floats >= MAX_SLOT_FLOATS || d->chain.parts > panels_of(&d->nodes[d->count - 1].layer))
+    if (!is_new || d->chain.scratch.slot_floats >= MAX_SLOT_FLOATS ||
+        d->chain.parts > panels_of(&d->nodes[d->count - 1].layer))
         return CONVOY_OK;
     config.microseconds = estimate(d, config.numbers[THREADS]) * (double)phases;
     return CV_APPEND(configs, config);
@@ -329,17 +330,13 @@ static convoy_status add_phase(const cv_problem *problem, const cv_config *confi
     describe(&d, problem, phase);
     configure(&d, config->numbers);
     cv_cpu_chain *chain = &d.chain;
-    int threads = (int)cv_smaller(config->numbers[THREADS], d.tasks);
     cv_cpu_arguments arguments = {0};
-    cv_argument scratch;
-    CV_TRY(cv_cpu_add_scratch(recipe, threads * chain->slot_floats, &scratch));
     chain->x.pointer = cv_cpu_pass(&arguments, cv_reads(d.nodes[0].node->inputs[0]));
     chain->y.pointer = cv_cpu_pass(&arguments, cv_writes(cv_reads(d.nodes[d.count - 1].node->outputs[0])));
-    chain->scratch_pointer = cv_cpu_pass(&arguments, scratch);
     for (int i = 0; i < d.count; i++)
         CV_TRY(cv_cpu_bind_layer(problem, &d.nodes[i], recipe, &arguments, &chain->layers[i]));
-    return cv_cpu_add_launch(recipe, (cv_cpu_launch){d.kernels->chain, chain, sizeof *chain, d.tasks, threads},
-                             &arguments);
+    cv_cpu_launch launch = {d.kernels->chain, chain, sizeof *chain, d.tasks, config->numbers[THREADS]};
+    return cv_cpu_add_launch_with_scratch(recipe, launch, &arguments, &chain->scratch);
 }
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {

@@ -62,7 +62,7 @@ static void configure(const cv_problem *problem, const int *numbers, cv_cpu_grad
     g->x_step = cv_cpu_spread(has_planes ? CV_CPU_GRADIENT_PIXELS : rows);
     int64_t x_floats =
         is_dense ? g->x_step * (has_planes ? rows : CV_CPU_GRADIENT_PIXELS) : CV_CPU_GRADIENT_PIXELS * layer->panel;
-    g->slot_floats = CV_CPU_GRADIENT_PIXELS * layer->panel + x_floats;
+    g->scratch.slot_floats = CV_CPU_GRADIENT_PIXELS * layer->panel + x_floats;
 }
 
 static double estimate(const cv_problem *problem, const cv_cpu_gradient *g, int threads) {
@@ -103,17 +103,15 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     cv_cpu_gradient g = describe(problem);
     configure(problem, config->numbers, &g);
     int threads = (int)cv_smaller(config->numbers[THREADS], count_tasks(&g));
-    cv_argument sums, scratch;
-    CV_TRY(cv_cpu_add_scratch(recipe, count_sums(&g), &sums));
-    CV_TRY(cv_cpu_add_scratch(recipe, threads * g.slot_floats, &scratch));
+    cv_argument sums;
+    CV_TRY(cv_cpu_add_workspace(recipe, count_sums(&g), &sums));
 
     cv_cpu_arguments arguments = {0};
     g.sums_pointer = cv_cpu_pass(&arguments, sums);
-    g.scratch_pointer = cv_cpu_pass(&arguments, scratch);
     g.x.pointer = cv_cpu_pass(&arguments, cv_reads(node->inputs[0]));
     g.dy.pointer = cv_cpu_pass(&arguments, cv_reads(node->inputs[1]));
-    CV_TRY(cv_cpu_add_launch(recipe, (cv_cpu_launch){kernels->gradient, &g, sizeof g, count_tasks(&g), threads},
-                             &arguments));
+    cv_cpu_launch launch = {kernels->gradient, &g, sizeof g, count_tasks(&g), threads};
+    CV_TRY(cv_cpu_add_launch_with_scratch(recipe, launch, &arguments, &g.scratch));
 
     arguments = (cv_cpu_arguments){0};
     g.sums_pointer = cv_cpu_pass(&arguments, sums);

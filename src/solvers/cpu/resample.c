@@ -40,7 +40,7 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
                          .y_dtype = y->dtype,
                          .fill = node->op.resample.fill,
                          .table_count = node->op.resample.axis_count};
-    cv_cpu_arguments arguments = {3, {cv_reads(node->inputs[0]), cv_writes(cv_reads(node->outputs[0]))}};
+    cv_cpu_arguments arguments = {2, {cv_reads(node->inputs[0]), cv_writes(cv_reads(node->outputs[0]))}};
     int order[3] = {0}, threads = config->numbers[0];
     order_tables(&node->op, y, order);
     unsigned plain_axes = ~0U;
@@ -60,13 +60,11 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     r.channels = cv_cpu_nest_take(&r.images, channels < 0 ? cv_cpu_nest_find_dense(&r.images, 0) : channels);
     r.lines *= cv_cpu_nest_size(&r.images);
     r.tasks = cv_cpu_tasks_for(threads, r.lines);
-    threads = (int)cv_smaller(threads, r.tasks);
 
     const struct cv_cpu_table *last = &r.tables[r.table_count - 1];
-    r.slot_floats = cv_round_up((2 * last->inputs + last->axis.size) * r.channels.size, CV_CPU_LINE_FLOATS);
-    CV_TRY(cv_cpu_add_scratch(recipe, threads * r.slot_floats, &arguments.items[2]));
-    return cv_cpu_add_launch(
-        recipe, (cv_cpu_launch){cv_cpu_kernels_of(problem)->resample, &r, sizeof r, r.tasks, threads}, &arguments);
+    r.scratch.slot_floats = (2 * last->inputs + last->axis.size) * r.channels.size;
+    cv_cpu_launch launch = {cv_cpu_kernels_of(problem)->resample, &r, sizeof r, r.tasks, threads};
+    return cv_cpu_add_launch_with_scratch(recipe, launch, &arguments, &r.scratch);
 }
 
 const cv_solver cv_solver_cpu_resample = {

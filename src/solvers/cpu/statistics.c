@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { SHORT_RUN = 16 }; // a run shorter than this leaves vectors mostly empty
+enum { SHORT_RUN = 16 }; // a run no longer than this spends more on folding its vectors than on filling them
 
 static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
     const cv_node *node = cv_problem_node(problem, 0);
@@ -15,12 +15,57 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
     return cv_cpu_list_streaming(problem, configs);
 }
 
+static cv_cpu_axis innermost(const cv_cpu_nest *nest) {
+    return nest->rank ? nest->axes[nest->rank - 1] : (cv_cpu_axis){.size = 1};
+}
+
+// Groups of channels that are innermost are measured channel by channel, and then joined.
+static bool join_groups(cv_cpu_statistics *s) {
+    cv_cpu_axis groups = innermost(&s->kept), channels = innermost(&s->reduced);
+    if (s->normalization != CV_STANDARDIZE || s->reduced.rank < 2 || channels.steps[0] != 1 ||
+        channels.size > CV_CPU_PIECE_SETS || !cv_cpu_axis_continues(&groups, &channels))
+        return false;
+    s->span = channels.size;
+    channels.size *= groups.size;
+    s->kept.axes[s->kept.rank - 1] = channels;
+    s->reduced.rank--;
+    return true;
+}
+
+// The innermost loop, or a longer one if that is short.
+static int long_axis(const cv_cpu_nest *nest) {
+    int axis = nest->rank - 1;
+    for (int i = axis - 1; i >= 0 && nest->axes[axis].size < SHORT_RUN; i--)
+        if (nest->axes[i].size > nest->axes[axis].size) axis = i;
+    return axis;
+}
+
 // Vectors run along the axis that x is densest on, unless that is short and the other is not.
-static bool goes_side_by_side(const cv_cpu_nest *kept, const cv_cpu_nest *reduced) {
-    if (!kept->rank || !reduced->rank) return kept->rank;
-    const cv_cpu_axis *across = &kept->axes[kept->rank - 1], *along = &reduced->axes[reduced->rank - 1];
-    if (llabs(across->steps[0]) < llabs(along->steps[0])) return true;
-    return cv_cpu_nest_size(reduced) < SHORT_RUN && across->size > along->size;
+static void choose_axes(cv_cpu_statistics *s) {
+    bool joined = join_groups(s);
+    s->members = cv_cpu_nest_take(&s->reduced, long_axis(&s->reduced));
+    s->side_by_side = joined || (s->kept.rank && llabs(innermost(&s->kept).steps[0]) < llabs(s->members.steps[0]));
+    int across = s->side_by_side ? s->kept.rank - 1 : long_axis(&s->kept);
+    for (int i = across + 1; i < s->kept.rank; i++) s->inner_pieces *= s->kept.axes[i].size;
+    s->sets = cv_cpu_nest_take(&s->kept, across);
+    s->side_by_side |= s->members.size <= SHORT_RUN && s->sets.size > s->members.size;
+}
+
+// Threads share out the members where otherwise they would each take a slice of every pixel, or find no set.
+static void divide(cv_cpu_statistics *s, bool can_share, int threads) {
+    int64_t others = cv_cpu_nest_size(&s->kept), runs = cv_cpu_nest_size(&s->reduced);
+    bool is_tall = s->side_by_side ? runs * s->members.size >= s->sets.size : others * s->sets.size < threads;
+    s->shares = can_share && others < threads && is_tall ? threads : 1;
+    int64_t parts = s->shares > 1 ? 1 : cv_divide_up(threads, others), unit = s->span > 1 ? s->span : SHORT_RUN;
+    int64_t most = CV_CPU_PIECE_SETS / unit * unit;
+    if (!s->side_by_side) unit = 1, most = cv_smaller(cv_larger(CV_CPU_SLAB / s->members.size, 1), CV_CPU_PIECE_SETS);
+    parts = cv_round_up(cv_divide_up(s->sets.size, most), parts);
+    s->piece_sets = cv_smaller(cv_round_up(cv_divide_up(s->sets.size, parts), unit), s->sets.size);
+    s->pieces = others * cv_divide_up(s->sets.size, s->piece_sets);
+    s->slab_members = cv_smaller(CV_CPU_SLAB / s->piece_sets, cv_divide_up(runs * s->members.size, s->shares));
+    if (s->side_by_side && s->slab_members < s->members.size && s->slab_members > 4) s->slab_members &= -4;
+    s->slabs = runs * cv_divide_up(s->members.size, s->slab_members);
+    s->tasks = s->shares > 1 ? s->shares : cv_cpu_tasks_for(threads, s->pieces);
 }
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
@@ -28,7 +73,7 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
     const cv_op *op = &node->op;
     bool reduces = op->kind == CV_OP_REDUCE;
-    cv_cpu_statistics s = {.operand_count = node->input_count};
+    cv_cpu_statistics s = {.operand_count = node->input_count, .span = 1, .inner_pieces = 1};
     if (reduces)
         s.reduction = op->reduce.kind, s.last_index = op->reduce.last_index;
     else
@@ -40,23 +85,23 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     unsigned axes = reduces ? op->reduce.axes : op->normalize.axes;
     s.kept = cv_cpu_nest_over(tensors[0], ~axes, tensors, arguments.count, 0);
     s.reduced = cv_cpu_nest_over(tensors[0], axes, tensors, arguments.count, 0);
-    s.set_size = cv_cpu_nest_size(&s.reduced);
-    s.side_by_side = goes_side_by_side(&s.kept, &s.reduced);
-    cv_cpu_nest *inner = s.side_by_side ? &s.kept : &s.reduced;
-    s.columns = cv_cpu_nest_take(inner, inner->rank - 1);
-    s.rows = cv_cpu_nest_take(&s.reduced, s.reduced.rank - 1);
-
     int threads = config->numbers[0];
-    s.pieces = cv_cpu_nest_size(&s.kept);
-    if (s.side_by_side) {
-        int64_t share = cv_divide_up(s.columns.size, cv_divide_up(threads, s.pieces));
-        s.piece_columns = cv_smaller(cv_round_up(share, SHORT_RUN), CV_CPU_BLOCK);
-        s.pieces *= cv_divide_up(s.columns.size, s.piece_columns);
+    choose_axes(&s);
+    divide(&s, reduces ? s.reduction < CV_ARGMAX : s.normalization == CV_STANDARDIZE, threads);
+
+    cv_cpu_launch launch = {reduces ? kernels->reduce : kernels->normalize, &s, sizeof s, s.tasks, threads};
+    if (s.shares > 1) {
+        cv_argument totals;
+        CV_TRY(cv_recipe_add_workspace(recipe, s.shares * s.pieces * (int64_t)sizeof(cv_cpu_totals), &totals));
+        s.totals_pointer = cv_cpu_pass(&arguments, totals);
+        cv_cpu_arguments first = {0, {arguments.items[0]}};
+        first.items[s.totals_pointer] = cv_writes(totals);
+        s.only_measures = true;
+        CV_TRY(cv_cpu_add_launch(recipe, launch, &first));
+        s.only_measures = false;
+        if (reduces) launch.tasks = launch.threads = 1;
     }
-    s.tasks = cv_cpu_tasks_for(threads, s.pieces);
-    return cv_cpu_add_launch(
-        recipe, (cv_cpu_launch){reduces ? kernels->reduce : kernels->normalize, &s, sizeof s, s.tasks, threads},
-        &arguments);
+    return cv_cpu_add_launch(recipe, launch, &arguments);
 }
 
 const cv_solver cv_solver_cpu_statistics = {

@@ -94,7 +94,7 @@ convoy_status cv_cpu_pack_weights(const cv_problem *problem, int weights, int bi
         memcpy(packing.numbers, order, sizeof *order);
         return cv_recipe_add_packing(recipe, &packing, argument);
     }
-    CV_TRY(cv_cpu_add_scratch(recipe, job.floats, argument));
+    CV_TRY(cv_cpu_add_workspace(recipe, job.floats, argument));
     cv_cpu_arguments arguments = {3, {cv_reads(weights), cv_reads(bias), *argument}};
     argument->written = false;
     int threads = threads_for(&job, problem->target->processors);

@@ -53,7 +53,7 @@ static cv_cpu_winograd configure(const cv_cpu_kernels *kernels, cv_cpu_node *d, 
     w.input_step = w.transforms_taps ? CV_CPU_TILE_GROUP * kernels->lanes : inputs;
     w.sums_step = cv_cpu_spread(count * d->layer.panel);
     w.sums_offset = positions * inputs;
-    w.slot_floats = w.sums_offset + positions * w.sums_step;
+    w.scratch.slot_floats = w.sums_offset + positions * w.sums_step;
     return w;
 }
 
@@ -67,7 +67,7 @@ static double estimate(const cv_problem *problem, const cv_cpu_node *d, const cv
     double input_vectors = (double)cv_divide_up(layer->inputs, kernels->lanes);
     double output_vectors = (double)cv_divide_up(channels, kernels->lanes);
     // Each transformed vector is stored once and loaded once, from the nearest cache that holds the block.
-    double per_vector = 4 + 4 * (double)w->slot_floats * sizeof(float) / (double)problem->target->cache_bytes;
+    double per_vector = 4 + 4 * (double)w->scratch.slot_floats * sizeof(float) / (double)problem->target->cache_bytes;
     double transforms = positions * per_vector * (input_vectors + output_vectors) + 60 * (1 + (double)panels) +
                         pixels * output_vectors * cv_cpu_epilogue_cycles(&layer->epilogue);
     double products = positions * cv_cpu_product_cycles(kernels, tiles, channels, layer->panel, inputs);
@@ -121,16 +121,12 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
     cv_cpu_node d = cv_cpu_describe_node(problem, cv_problem_node(problem, 0), 0);
     cv_cpu_winograd w = configure(kernels, &d, config->numbers);
-    int64_t tasks = w.blocks * w.parts;
-    int threads = (int)cv_smaller(config->numbers[THREADS], tasks);
     cv_cpu_arguments arguments = {0};
-    cv_argument scratch;
-    CV_TRY(cv_cpu_add_scratch(recipe, threads * w.slot_floats, &scratch));
     w.x.pointer = cv_cpu_pass(&arguments, cv_reads(d.node->inputs[0]));
     w.y.pointer = cv_cpu_pass(&arguments, cv_writes(cv_reads(d.node->outputs[0])));
-    w.scratch_pointer = cv_cpu_pass(&arguments, scratch);
     CV_TRY(cv_cpu_bind_layer(problem, &d, recipe, &arguments, &w.layer));
-    return cv_cpu_add_launch(recipe, (cv_cpu_launch){kernels->winograd, &w, sizeof w, tasks, threads}, &arguments);
+    cv_cpu_launch launch = {kernels->winograd, &w, sizeof w, w.blocks * w.parts, config->numbers[THREADS]};
+    return cv_cpu_add_launch_with_scratch(recipe, launch, &arguments, &w.scratch);
 }
 
 const cv_solver cv_solver_cpu_winograd = {
