@@ -143,26 +143,37 @@ static void multiply_by_transformed(const panel_job *p, int64_t positions) {
     }
 }
 
+INLINE void add_weights(vec sums[GROUP], const float *x, vec weights) {
+    UNROLLED for (int t = 0; t < GROUP; t++) sums[t] += weights * splat(x[t * LANES]);
+}
+
 // Adds one input channel to one row of positions of a group of tiles. The first and last rows take one row of taps.
 INLINE void add_taps(vec sums[MAX_SIDE][GROUP], const float *x, const float *taps, vec point, bool is_outer) {
+    enum { POSITION = GROUP * LANES };
     vec g[3];
     UNROLLED for (int c = 0; c < 3; c++, taps += LANES) g[c] =
         is_outer ? load(taps) : evaluate_taps(load(taps), load(taps + 3 * LANES), load(taps + 6 * LANES), point);
-    UNROLLED for (int c = 0; c < MAX_SIDE; c++) {
-        vec weights = c == 0 ? g[0] : c == MAX_SIDE - 1 ? g[2] : evaluate_taps(g[0], g[1], g[2], splat(points[c]));
-        UNROLLED for (int t = 0; t < GROUP; t++, x += LANES) sums[c][t] += weights * splat(*x);
+    add_weights(sums[0], x, g[0]);
+    add_weights(sums[MAX_SIDE - 1], x + (MAX_SIDE - 1) * POSITION, g[2]);
+    UNROLLED for (int c = 1; c < MAX_SIDE - 1; c += 2) {
+        vec even = g[0] + g[2] * (points[c] * points[c]);
+        add_weights(sums[c], x + c * POSITION, in_register(g[1]) * points[c] + even);
+        add_weights(sums[c + 1], x + (c + 1) * POSITION, even - g[1] * points[c]);
     }
 }
 
-INLINE void multiply_row_by_taps(panel_job *p, int64_t first_tile, int row, bool is_outer) {
-    int64_t depth = p->w->layer.inputs;
-    const float *x =
-        p->inputs + first_tile / GROUP * cv_divide_up(depth, LANES) * GROUP_FLOATS + row * MAX_SIDE * GROUP * LANES;
-    const float *taps = p->weights + (row == MAX_SIDE - 1 ? 6 * LANES : 0);
+INLINE void multiply_row_by_taps(panel_job *p, range inputs, int64_t first_tile, int row, bool is_outer) {
+    int64_t depth = p->w->layer.inputs, step = p->w->sums_step;
+    const float *x = p->inputs +
+                     (first_tile / GROUP * cv_divide_up(depth, LANES) + inputs.first / LANES) * GROUP_FLOATS +
+                     row * MAX_SIDE * GROUP * LANES;
+    const float *taps = p->weights + (9 * inputs.first + (row == MAX_SIDE - 1 ? 6 : 0)) * LANES;
     const char *upcoming = p->upcoming;
+    float *kept = p->sums + row * MAX_SIDE * step + first_tile * LANES;
     vec sums[MAX_SIDE][GROUP], point = splat(points[row]);
-    UNROLLED for (int i = 0; i < MAX_SIDE * GROUP; i++) sums[i / GROUP][i % GROUP] = (vec){0};
-    for (int64_t left = depth; left > 0; left -= LANES, x += GROUP_FLOATS) {
+    UNROLLED for (int i = 0; i < MAX_SIDE * GROUP; i++) sums[i / GROUP][i % GROUP] =
+        inputs.first ? load(kept + i / GROUP * step + i % GROUP * LANES) : (vec){0};
+    for (int64_t left = length_of(inputs); left > 0; left -= LANES, x += GROUP_FLOATS) {
         for (const float *at = x, *end = x + lanes_of(left); at < end; at++, taps += 9 * LANES) {
             __builtin_prefetch(upcoming, 0, 2), __builtin_prefetch(upcoming + LINE_BYTES, 0, 2);
             upcoming += p->upcoming_step;
@@ -170,21 +181,28 @@ INLINE void multiply_row_by_taps(panel_job *p, int64_t first_tile, int row, bool
         }
     }
     p->upcoming = upcoming;
-    UNROLLED for (int c = 0; c < MAX_SIDE; c++) {
-        float *to = p->sums + (row * MAX_SIDE + c) * p->w->sums_step + first_tile * LANES;
-        UNROLLED for (int t = 0; t < GROUP; t++) store(to + t * LANES, sums[c][t] * (scales[row] * scales[c]));
-    }
+    if (inputs.end == depth)
+        UNROLLED for (int i = 0; i < MAX_SIDE * GROUP; i++) sums[i / GROUP][i % GROUP] *=
+            scales[row] * scales[i / GROUP];
+    UNROLLED for (int i = 0; i < MAX_SIDE * GROUP; i++)
+        store(kept + i / GROUP * step + i % GROUP * LANES, sums[i / GROUP][i % GROUP]);
 }
 
 static __attribute__((noinline)) void multiply_by_taps(panel_job *p) {
-    p->upcoming = (const char *)(p->weights + 9 * p->w->layer.inputs * LANES);
+    // The taps of this many inputs stay in the L1 cache for all rows. Fewer load and store the sums more often.
+    enum { INPUTS = 32 };
+    int64_t depth = p->w->layer.inputs;
+    p->upcoming = (const char *)(p->weights + 2 * INPUTS * 9 * LANES);
     p->upcoming_step = cv_divide_up(9 * sizeof(vec), MAX_SIDE * cv_divide_up(p->tiles, GROUP));
-    for (int64_t first = 0; first < p->tiles; first += GROUP)
-        for (int row = 0; row < MAX_SIDE; row++)
-            if (row == 0 || row == MAX_SIDE - 1)
-                multiply_row_by_taps(p, first, row, true);
-            else
-                multiply_row_by_taps(p, first, row, false);
+    for (range inputs = {0}; inputs.first < depth; inputs.first = inputs.end) {
+        inputs.end = cv_smaller(inputs.first + INPUTS, depth);
+        for (int64_t first = 0; first < p->tiles; first += GROUP)
+            for (int row = 0; row < MAX_SIDE; row++)
+                if (row == 0 || row == MAX_SIDE - 1)
+                    multiply_row_by_taps(p, inputs, first, row, true);
+                else
+                    multiply_row_by_taps(p, inputs, first, row, false);
+    }
 }
 
 INLINE void run_block(const cv_pointers *pointers, const cv_cpu_winograd *w, int64_t task, float *inputs, int tile) {

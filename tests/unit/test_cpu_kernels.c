@@ -149,8 +149,8 @@ static void weight_gradients(test_graph *g) {
 
 static void winograd_convolutions(test_graph *g) {
     int64_t dilation = PICK(g, 1, 1, 1, 2);
-    int x =
-        test_input(g, F32, 4, (int64_t[]){between(g, 1, 2), PICK(g, 8, 16, 21), between(g, 5, 11), between(g, 5, 22)});
+    int x = test_input(g, F32, 4,
+                       (int64_t[]){between(g, 1, 2), PICK(g, 8, 16, 21, 70), between(g, 5, 11), between(g, 5, 22)});
     cv_window window = {{3, 3}, {1, 1}, {dilation, dilation}, {between(g, 0, 2), 1}, {1, between(g, 0, 2)}};
     test_conv(g, x, PICK(g, 3, 16, 37, 68), window, 1);
     add_any_epilogue(g);
