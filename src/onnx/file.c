@@ -1,4 +1,5 @@
 // Reading a model's file, and the weight files beside it.
+#include "base/pages.h"
 #include "onnx/model.h"
 
 #include <errno.h>
@@ -40,7 +41,7 @@ static convoy_status read_at(int file, size_t offset, void *bytes, size_t size) 
 static convoy_status read_whole(int file, size_t size, void **bytes) {
     if (size > INT_MAX)
         return CV_INVALID("not an ONNX model, which is under 2 GiB and keeps any more in external weight files");
-    *bytes = malloc(size + 1);
+    *bytes = cv_pages_allocate(size + 1, sizeof(void *));
     return *bytes ? read_at(file, 0, *bytes, size) : CV_OUT_OF_MEMORY();
 }
 

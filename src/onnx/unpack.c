@@ -1,5 +1,6 @@
 // From bytes to messages, in memory that the model owns.
 #include "base/numbers.h"
+#include "base/pages.h"
 #include "onnx/model.h"
 
 #include <limits.h>
@@ -28,15 +29,37 @@ convoy_status cv_onnx_allocate(cv_onnx *onnx, size_t count, size_t item_bytes, v
     return CONVOY_OK;
 }
 
+// Weights are copied side by side into one block, since a page fault for each 4 KiB would be most of a load.
+enum { LEAST_WEIGHT_BYTES = 4096, WEIGHT_ALIGNMENT = 16 };
+
 typedef struct unpacking {
     cv_onnx *onnx;
     convoy_status status;
+    char *weights; // null until it is needed
+    size_t used, capacity;
 } unpacking;
+
+static convoy_status allocate_weights(unpacking *u, size_t size, void **memory) {
+    CV_TRY(cv_onnx_spend(u->onnx, size));
+    if (!u->weights) {
+        void *block = cv_pages_allocate(u->capacity, WEIGHT_ALIGNMENT);
+        if (!block || CV_APPEND(&u->onnx->allocations, block) != CONVOY_OK) {
+            free(block);
+            return CV_OUT_OF_MEMORY();
+        }
+        u->weights = block;
+    }
+    *memory = u->weights + u->used;
+    u->used += (size_t)cv_round_up((int64_t)size, WEIGHT_ALIGNMENT);
+    return CONVOY_OK;
+}
 
 static void *allocate_block(void *user, size_t size) {
     unpacking *u = user;
     void *memory = NULL;
-    if (u->status == CONVOY_OK) u->status = cv_onnx_allocate(u->onnx, size, 1, (void *)&memory);
+    if (u->status != CONVOY_OK) return NULL;
+    bool is_weights = size >= LEAST_WEIGHT_BYTES && size <= u->capacity - u->used;
+    u->status = is_weights ? allocate_weights(u, size, &memory) : cv_onnx_allocate(u->onnx, size, 1, (void *)&memory);
     return memory;
 }
 
@@ -80,7 +103,7 @@ static const char *identify(const char *bytes, size_t size) {
 
 convoy_status cv_onnx_unpack_message(cv_onnx *onnx, const ProtobufCMessageDescriptor *type, const void *bytes,
                                      size_t size, ProtobufCMessage **message) {
-    unpacking u = {onnx, CONVOY_OK};
+    unpacking u = {.onnx = onnx, .capacity = (size_t)cv_round_up((int64_t)size, WEIGHT_ALIGNMENT)};
     ProtobufCAllocator allocator = {allocate_block, keep_block, &u};
     onnx->allowance = CV_ALLOWANCE_RATIO * size + CV_ALLOWANCE_MARGIN;
     *message = size > 0 && size <= INT_MAX ? protobuf_c_message_unpack(type, &allocator, size, bytes) : NULL;

@@ -2,13 +2,13 @@
 #include "device/cpu/cpu.h"
 
 #include "base/clock.h"
+#include "base/pages.h"
 #include "base/parallel.h"
 #include "device/cpu/queue.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 // Queued work keeps these two alive after their owner has let go, so both start with a count of references.
 typedef struct launch_list {
@@ -149,11 +149,8 @@ static convoy_status event_elapsed(cv_device *device, void *start, void *end, do
 }
 
 static convoy_status allocate(cv_device *device, size_t bytes, bool pinned_host, void **memory) {
-    // Huge pages spare the kernels most address translations, and loading a model most page faults.
-    const size_t huge_page = 2 << 20;
-    if (posix_memalign(memory, bytes < huge_page ? CV_MEMORY_ALIGNMENT : huge_page, bytes)) return CV_OUT_OF_MEMORY();
-    if (bytes >= huge_page) madvise(*memory, bytes, MADV_HUGEPAGE);
-    return CONVOY_OK;
+    *memory = cv_pages_allocate(bytes, CV_MEMORY_ALIGNMENT);
+    return *memory ? CONVOY_OK : CV_OUT_OF_MEMORY();
 }
 
 static void free_memory(cv_device *device, void *memory, bool pinned_host) {
