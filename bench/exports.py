@@ -75,6 +75,7 @@ def untrained_detr() -> nn.Module:
 
 def write(name: str, folder: Path, exporters: Sequence[str], untrained: bool) -> str:
     torch.set_num_threads(1)
+    torch.backends.mha.set_fastpath_enabled(False)  # its fused operator has no ONNX form
     export = EXPORTS[name]
     if export.trained and not untrained:
         network = download(export.trained).eval()
