@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { BUFFERS = CV_TILE_NUMBERS, LOOPS, ACROSS };
+enum { BUFFERS = CV_TILE_NUMBERS, LOOPS, ACROSS, IS_SQUEEZED };
 
 static const float cost_weights[CV_COST_TERMS] = {0.926F, 0.101F, 0.175F, 0,      0.245F, 0, 0.359F, 0,
                                                   0,      0,      0.707F, 0.157F, 0.134F, 0, 0.155F, 0.036F};
@@ -68,6 +68,7 @@ typedef struct layout {
     cv_tiling tiling;
     int buffers, across;
     bool loops;
+    bool is_squeezed; // the compiler gets no registers to read staged rows ahead, so that more blocks fit
     cv_sink_layout sink;
     int steps, own_steps, used_rows;
     int patch_rows, patch_columns, pitch;
@@ -90,7 +91,7 @@ static int source_loads(const cv_staged_node *source, int rows) {
 static int count_registers(const resident_conv *conv, const layout *l) {
     const cv_stage *s = &conv->tile.stage.sizes;
     const cv_tiling *t = &l->tiling;
-    int weights = l->own_steps * s->taps_y * t->tiles * 8, inputs = 4 * l->used_rows;
+    int weights = l->own_steps * s->taps_y * t->tiles * 8, inputs = l->is_squeezed ? 0 : 4 * l->used_rows;
     if (conv->tile.multiplies > 1) weights += l->loops ? weights : 16, inputs *= 2;
     if (conv->tile.source)
         inputs += 4 * source_loads(conv->tile.source, t->rows) + 8 * t->rows + 8;
@@ -101,7 +102,7 @@ static int count_registers(const resident_conv *conv, const layout *l) {
                   (int)cv_divide_up((int64_t)l->patch_rows * l->patch_columns * cv_divide_up(s->channels, 8),
                                     32LL * cv_tiling_warps(t));
     int passing = inputs + 4 * t->rows * t->tiles + cv_tile_epilogue_registers(&conv->tile, t);
-    return 24 + 12 * l->loops + weights + l->sink.kept_registers +
+    return 24 + 12 * (l->loops && !l->is_squeezed) + weights + l->sink.kept_registers +
            (int)cv_larger(passing, l->sink.passing_registers + 8);
 }
 
@@ -130,6 +131,7 @@ static bool lay_out(const resident_conv *conv, const cv_config *config, layout *
                   .buffers = config->numbers[BUFFERS],
                   .loops = config->numbers[LOOPS],
                   .across = config->numbers[ACROSS],
+.is_squeezed = config->numbers[IS_SQUEEZED],
                   .steps = (int)cv_divide_up((int64_t)s->taps_x * pixel_bytes, 64),
                   .pitch = choose_pitch(pixel_bytes, s->stride_x)};
     l->own_steps = (int)cv_divide_up(l->steps, t->warps_k);
@@ -185,19 +187,26 @@ static cv_block_work count_work(const resident_conv *conv, const layout *l) {
     return work;
 }
 
+static convoy_status offer(const resident_conv *conv, cv_config config) {
+    bool may_squeeze = config.numbers[BUFFERS] && conv->tile.multiplies == 1;
+    for (int squeezed = 0, blocks = 0; squeezed <= may_squeeze; squeezed++) {
+        layout l;
+        config.numbers[IS_SQUEEZED] = squeezed;
+        if (!lay_out(conv, &config, &l) || l.blocks_per_processor <= blocks) continue;
+        blocks = l.blocks_per_processor;
+        cv_block_work work = count_work(conv, &l);
+        CV_TRY(cv_tile_offer(&conv->tile, &work, cost_weights, config, conv->configs));
+    }
+    return CONVOY_OK;
+}
+
 static convoy_status offer_tiling(void *user, const cv_tiling *t) {
-    static const int ways[][2] = {
-        {0, false}, {1, false}, {0, true}, {2, true}, {3, true}}; // buffers, and whether it loops
+    // How many buffers, and whether it loops.
+    static const int ways[][2] = {{0, false}, {1, false}, {0, true}, {2, true}, {3, true}};
     const resident_conv *conv = user;
     for (int across = 1; across <= (conv->tile.sink ? cv_smaller(t->warps_p, 4) : 1); across *= 2)
-        for (int i = 0; i < CV_COUNT(ways); i++) {
-            cv_config config = {
-                .numbers = {t->rows, t->tiles, t->warps_p, t->warps_c, t->warps_k, ways[i][0], ways[i][1], across}};
-            layout l;
-            if (!lay_out(conv, &config, &l)) continue;
-            cv_block_work work = count_work(conv, &l);
-            CV_TRY(cv_tile_offer(&conv->tile, &work, cost_weights, config, conv->configs));
-        }
+        for (int i = 0; i < CV_COUNT(ways); i++)
+            CV_TRY(offer(conv, (cv_config){.numbers = {t->rows, t->tiles, t->warps_p, t->warps_c, t->warps_k, ways[i][0], ways[i][1], across}}));
     return CONVOY_OK;
 }
 
