@@ -4,7 +4,7 @@
 // multiplies while another stores; a warpgroup has STRIPS strips of 64 pixels. With KEEPS_WEIGHTS the block's weights
 // stay in shared memory, and otherwise they pass through the ring too.
 #include "gpu/conv_input.h"
-#include "gpu/warpgroup_intrinsics.h"
+#include "gpu/ring.h"
 
 CV_DECLARE_FORMULA(epilogue, EPILOGUE_, CV_AT_OPERANDS);
 
@@ -19,15 +19,6 @@ struct shared_memory {
     char weights[KEEPS_WEIGHTS ? rounds : BUFFERS][weight_bytes];
     cv_vector<float, 8> bias[COLUMNS / 8];
     cv_barrier filled[BUFFERS], emptied[BUFFERS], turns[TEAMS], weights_kept;
-};
-
-struct ring_place {
-    int buffer = 0, parity = 0;
-
-    CV_DEVICE void advance(int count = 1) {
-        buffer += count % BUFFERS, parity ^= count / BUFFERS % 2;
-        if (buffer >= BUFFERS) buffer -= BUFFERS, parity ^= 1;
-    }
 };
 
 static CV_DEVICE const char *own_weights(const cv_pointers &p) {
@@ -56,11 +47,6 @@ static CV_DEVICE void fill_buffers(const cv_pointers &p, shared_memory &shared) 
     }
     cv_copy_commit();
     cv_copy_wait<0>();
-}
-
-static CV_DEVICE void settle(float (&sums)[STRIPS][COLUMNS / 2]) {
-#pragma unroll
-    for (int i = 0; i < STRIPS * COLUMNS / 2; i++) cv_warpgroup_settle(sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)]);
 }
 
 // Adds up one tile. It passes the turn on as soon as it has seen all of the tile's buffers filled.

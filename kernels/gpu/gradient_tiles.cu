@@ -1,65 +1,14 @@
 // The gradient of a convolution's weights on the matrix units: dy^T times the input's windows, summed over the pixels.
 //
 // A warp computes TILES tiles of 16 output channels by 16 PAIRS columns of the list of all taps' channels, and a block
-// has WARPS_C x WARPS_P of them. Both operands flow through BUFFERS buffers, 32 pixels at a time, with a row to a
-// pixel. Unless it IS_SPLIT, a block sums over all pixels and stores the gradient itself.
-#include "gpu/gradient.h"
+// has WARPS_C x WARPS_P of them. Both operands flow through BUFFERS buffers, 32 pixels at a time.
+#include "gpu/gradient_rows.h"
 #include "gpu/multiply.h"
 
-constexpr int threads = 32 * WARPS_C * WARPS_P, round_pixels = 32;
+constexpr int threads = 32 * WARPS_C * WARPS_P;
 constexpr int block_outputs = 16 * TILES * WARPS_C, block_columns = 16 * PAIRS * WARPS_P;
 // The 8 spare elements in a row spread the rows that are read together over the banks.
 constexpr int pitch = (block_outputs + block_columns + 8) * sizeof(OPERAND), buffer_bytes = round_pixels * pitch;
-
-// One thread's share of filling a buffer: every eighth chunk of its rows.
-struct row_copy {
-    static constexpr int dy_chunks = block_outputs / chunk_channels, x_chunks = block_columns / chunk_channels;
-    static constexpr int own_dy = (dy_chunks + 7) / 8, own_x = (x_chunks + 7) / 8;
-    const cv_gradient_sizes &g;
-    const int first_chunk = cv_thread() % 8, group, output;
-    int offsets[own_x], downs[own_x], acrosses[own_x], lefts[own_x];
-
-    CV_DEVICE row_copy(const cv_gradient_sizes &sizes, int own_group, int first_output, int first_column)
-        : g(sizes), group(own_group), output(first_output + first_chunk * chunk_channels) {
-        const cv_stage &s = g.stage;
-#pragma unroll
-        for (int i = 0; i < own_x; i++) {
-            const unsigned column = first_column + (first_chunk + 8 * i) * chunk_channels,
-                           tap = column / g.tap_channels;
-            const int channel = (int)(column % g.tap_channels), tap_y = (int)(tap / s.taps_x);
-            downs[i] = tap_y * s.dilation_y - s.pad_y, acrosses[i] = (int)(tap % s.taps_x) * s.dilation_x - s.pad_x;
-            lefts[i] = tap_y < s.taps_y ? s.channels - channel : 0;
-            offsets[i] = cv_offset(s.x, {0, downs[i], acrosses[i]}, group * s.channels + channel);
-        }
-    }
-
-    CV_DEVICE void start(const cv_pointers &p, int first_pixel, int end, char *buffer) const {
-        const cv_stage &s = g.stage;
-#pragma unroll
-        for (int row = 0; row < round_pixels; row += threads / 8) {
-            const int own_row = row + cv_thread() / 8;
-            const bool exists = first_pixel + own_row < end;
-            const cv_pixel out = output_pixel(s, exists ? first_pixel + own_row : 0),
-                           in = {out.image, out.y * s.stride_y, out.x * s.stride_x};
-            char *to = buffer + own_row * pitch + first_chunk * 16;
-#pragma unroll
-            for (int i = 0; i < own_dy; i++) {
-                const int channel = output + 8 * i * chunk_channels;
-                if (dy_chunks % 8 && first_chunk + 8 * i >= dy_chunks) break;
-                stage_chunk<DY_ACCESS>(to + i * 128, p.at[CV_AT_DY],
-                                       cv_offset(g.dy, out, group * s.out_channels + channel), g.dy.channel,
-                                       exists ? s.out_channels - channel : 0);
-            }
-#pragma unroll
-            for (int i = 0; i < own_x; i++) {
-                if (x_chunks % 8 && first_chunk + 8 * i >= x_chunks) break;
-                const bool inside = exists && cv_is_inside(s, in.y + downs[i], in.x + acrosses[i], s.height, s.width);
-                stage_chunk<X_ACCESS>(to + dy_chunks * 16 + i * 128, p.at[CV_AT_X], cv_offset(s.x, in, 0) + offsets[i],
-                                      s.x.channel, inside ? lefts[i] : 0);
-            }
-        }
-    }
-};
 
 // Reads 16 columns of half a step's rows, turned so that the pixels are summed over. The words are those of the first 8
 // columns and of the last 8, for the first half of those pixels and then for the second.
@@ -105,16 +54,12 @@ static CV_DEVICE void multiply_round(const char *dy, const char *x, int lane, fl
 
 CV_KERNEL(threads, BLOCKS) gradient_tiles(const cv_pointers p, const cv_gradient_sizes sizes) {
     const cv_gradient_sizes g = CV_SIZES_OR(sizes);
-    const cv_stage &s = g.stage;
+
     const int lane = cv_thread() % 32, own_output = cv_thread() / 32 % WARPS_C * 16 * TILES,
               own_column = cv_thread() / 32 / WARPS_C * 16 * PAIRS;
-    const int columns = s.taps_y * s.taps_x * g.tap_channels,
-              blocks_across = (columns + block_columns - 1) / block_columns;
-    const int first_output = cv_block(0) / blocks_across * block_outputs,
-              first_column = cv_block(0) % blocks_across * block_columns;
-    const int group = cv_block(2), first_pixel = cv_block(1) * g.share, pixels = s.images * s.out_height * s.out_width;
-    const int end = first_pixel + g.share < pixels ? first_pixel + g.share : pixels;
-    const row_copy copy(g, group, first_output, first_column);
+    const gradient_share<block_outputs, block_columns> share(g);
+    const int first_pixel = share.first_pixel, end = share.end;
+    const row_copy<block_outputs, block_columns, threads> copy(g, share);
     cv_follow(p);
 
     float sums[TILES][2 * PAIRS][4] = {};
@@ -122,7 +67,10 @@ CV_KERNEL(threads, BLOCKS) gradient_tiles(const cv_pointers p, const cv_gradient
     for (int pixel = first_pixel, buffer = 0; pixel < end + (BUFFERS - 1) * round_pixels; pixel += round_pixels) {
         cv_copy_wait<BUFFERS - 2>();
         cv_sync_block();
-        if (pixel < end) copy.start(p, pixel, end, cv_shared() + buffer * buffer_bytes);
+        if (pixel < end)
+            copy.start(p, pixel, [&](int row, int chunk) {
+                return cv_shared() + buffer * buffer_bytes + row * pitch + chunk * 16;
+            });
         cv_copy_commit();
         buffer = buffer + 1 == BUFFERS ? 0 : buffer + 1; // now the oldest
         const char *dy = cv_shared() + buffer * buffer_bytes + own_output * sizeof(OPERAND);
@@ -144,14 +92,7 @@ CV_KERNEL(threads, BLOCKS) gradient_tiles(const cv_pointers p, const cv_gradient
     cv_sync_block();
 #pragma unroll 2
     for (int i = cv_thread(); i < block_outputs * block_columns / 4; i += threads) {
-        const int row = i / (block_columns / 4), place = i % (block_columns / 4) * 4,
-                  output = group * s.out_channels + first_output + row;
-        const auto quad = *(const cv_vector<float, 4> *)(all_sums + row * sum_pitch + place);
-        if (first_output + row >= s.out_channels || first_column + place >= columns) continue;
-        if (IS_SPLIT)
-            ((cv_vector<float, 4> *)p.at[CV_AT_PARTIALS])
-                [((cv_block(1) * s.groups * s.out_channels + output) * columns + first_column + place) / 4] = quad;
-        else
-            store_gradient(p, g, output, first_column + place, quad.at);
+        const int row = i / (block_columns / 4), place = i % (block_columns / 4) * 4;
+        share.store(p, g, row, place, *(const cv_vector<float, 4> *)(all_sums + row * sum_pitch + place));
     }
 }

@@ -87,20 +87,24 @@ CV_DEVICE void cv_warpgroup_settle(float &sum) { asm volatile("" : "+f"(sum)::"m
 #define CV_SUMS_192 CV_SUMS_160, CV_SIXTEEN(80)
 #define CV_SUMS_224 CV_SUMS_192, CV_SIXTEEN(96)
 #define CV_SUMS_256 CV_SUMS_224, CV_SIXTEEN(112)
-#define CV_WGMMA(n, type) \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" CV_NAMES_##n "}, %0, %1, 1, 1, 1, 0, 0;" \
+#define CV_WGMMA(n, type, turned) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" CV_NAMES_##n "}, %0, %1, 1, 1, 1, " turned ", " turned ";" \
                  : "+l"(a), "+l"(b), CV_SUMS_##n)
 #define CV_WGMMA_CASE(n) \
-    if constexpr (columns == (n) && is_bfloat) CV_WGMMA(n, "bf16"); \
-    else if constexpr (columns == (n)) CV_WGMMA(n, "f16")
+    if constexpr (columns == (n) && is_bfloat && plane_bytes) CV_WGMMA(n, "bf16", "1"); \
+    else if constexpr (columns == (n) && is_bfloat) CV_WGMMA(n, "bf16", "0"); \
+    else if constexpr (columns == (n) && plane_bytes) CV_WGMMA(n, "f16", "1"); \
+    else if constexpr (columns == (n)) CV_WGMMA(n, "f16", "0")
 // clang-format on
 
 // Adds A B^T to a tile of 64 x `columns`, where the rows of A and B are 16 halves or bfloats long. The operands are
 // given by the shared addresses of their first elements. Rows are 128 bytes apart, and every address has its bits 4 to
 // 6 flipped by its bits 7 to 9. Warp w holds rows 16 w on, with each 8 columns laid out as cv_multiply_halves has them.
-template <int columns, bool is_bfloat>
+// With `plane_bytes`, both lie turned: a row in memory is one of the 16 terms for 64 of the operand's rows, and the
+// next 64 are that much further on.
+template <int columns, bool is_bfloat, int plane_bytes = 0>
 CV_DEVICE void cv_warpgroup_multiply(float (&sums)[columns / 2], unsigned a_address, unsigned b_address) {
-    constexpr unsigned long long layout = 1ULL << 62 | 64ULL << 32 | 1ULL << 16;
+    constexpr unsigned long long layout = 1ULL << 62 | 64ULL << 32 | (plane_bytes ? plane_bytes / 16ULL : 1) << 16;
     unsigned long long a = layout | a_address >> 4, b = layout | b_address >> 4;
     CV_WGMMA_CASE(32);
     CV_WGMMA_CASE(64);

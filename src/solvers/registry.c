@@ -29,6 +29,7 @@
     X(conv_warpgroup) \
     X(depthwise) \
     X(gradient_tiles) \
+    X(gradient_warpgroup) \
     X(gradient_depthwise) \
     /* matrix */
 

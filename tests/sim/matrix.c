@@ -50,24 +50,30 @@ void sim_multiply_bfloats(void *const *lanes) { multiply(SIM_BFLOATS, lanes); }
 void sim_multiply_tf32(void *const *lanes) { multiply(SIM_TF32, lanes); }
 
 // Sixteen operands, as two chunks under the 128-byte swizzle.
-static inline void load_row(sim_operand type, unsigned address, __m256 operands[2]) {
+static inline const char *unswizzle(unsigned address) {
+    const unsigned swizzled = address ^ (address >> 3 & 0x70);
+    if (swizzled >= (unsigned)sim_the_machine.shared_bytes)
+        sim_the_machine.fault(SIM_BAD_ADDRESS, "a warpgroup's operand is at offset %u of %d shared bytes", swizzled,
+                              sim_the_machine.shared_bytes);
+    return sim_the_machine.shared + swizzled;
+}
+
+static inline void load_row(const sim_product *product, unsigned first, int row, __m256 operands[2]) {
     unsigned words[8];
-    for (int i = 0; i < 2; i++, address += 16) {
-        const unsigned swizzled = address ^ (address >> 3 & 0x70);
-        if (swizzled % 16 || swizzled >= (unsigned)sim_the_machine.shared_bytes)
-            sim_the_machine.fault(SIM_BAD_ADDRESS, "a warpgroup's operand is at offset %u of %d shared bytes", swizzled,
-                                  sim_the_machine.shared_bytes);
-        memcpy(words + 4 * i, sim_the_machine.shared + swizzled, 16);
-    }
-    widen(type, words, operands);
+    if (first % 16) sim_the_machine.fault(SIM_MISALIGNED, "a warpgroup's operand is at offset %u", first);
+    for (int i = 0; i < 2 && !product->plane_bytes; i++)
+        memcpy(words + 4 * i, unswizzle(first + row * 128 + i * 16), 16);
+    for (int i = 0; i < 16 && product->plane_bytes; i++)
+        memcpy((char *)words + 2 * i, unswizzle(first + row / 64 * product->plane_bytes + i * 128 + row % 64 * 2), 2);
+    widen(product->type, words, operands);
 }
 
 void sim_multiply_shared(const sim_product *product) {
     const int lane = sim_the_machine.thread % SIM_WARP_SIZE, warp = sim_the_machine.thread / SIM_WARP_SIZE % 4;
     __m256 rows[2][2], column[2];
-    for (int i = 0; i < 2; i++) load_row(product->type, product->a + (warp * 16 + lane / 4 + 8 * i) * 128, rows[i]);
+    for (int i = 0; i < 2; i++) load_row(product, product->a, warp * 16 + lane / 4 + 8 * i, rows[i]);
     for (int own = 0; own < product->columns / 4; own++) {
-        load_row(product->type, product->b + (own / 2 * 8 + lane % 4 * 2 + own % 2) * 128, column);
+        load_row(product, product->b, own / 2 * 8 + lane % 4 * 2 + own % 2, column);
         __m256 both = _mm256_hadd_ps(_mm256_fmadd_ps(rows[0][0], column[0], _mm256_mul_ps(rows[0][1], column[1])),
                                      _mm256_fmadd_ps(rows[1][0], column[0], _mm256_mul_ps(rows[1][1], column[1])));
         both = _mm256_hadd_ps(both, both);

@@ -62,6 +62,12 @@ static const conv_case gradient_cases[] = {
     {"depthwise", 5, 75, 15, 14, 75, SQUARE(3, 2), 75, TEST_CHANNELS_LAST, F16, .has_epilogue = true, .kind = GRADIENT},
 };
 
+static const conv_case aligned_gradient_cases[] = {
+    {"long", 4, 24, 23, 21, 200, SQUARE(3, 2), 1, TEST_CHANNELS_LAST, F16, .has_epilogue = true, .kind = GRADIENT},
+    {"groups", 1, 80, 9, 8, 48, WINDOW(3, 2, 2, 2, 1, 0, 2, 1), 2, TEST_CHANNELS_LAST, .dtype = CONVOY_BFLOAT16,
+     .kind = GRADIENT},
+};
+
 static const conv_case depthwise_cases[] = {
     {"3x3", 2, 48, 14, 14, 48, SQUARE(3, 1), 48, TEST_IN_CONCAT, F16, .has_epilogue = true},
     {"5x5, odd", 1, 19, 11, 9, 19, SQUARE(5, 2), 19, TEST_CHANNELS_LAST | TEST_AWKWARD, F16},
@@ -210,5 +216,8 @@ void test_add_tensor_cases(test_suite *suite, int most_configs) {
     add_sinks(suite, options);
 
     options.solver = "conv_warpgroup", options.may_not_apply = true; // it takes only aligned 16-bit inputs
-    if (target->has_warpgroups) add_dense(suite, options);
+    if (!target->has_warpgroups) return;
+    add_dense(suite, options);
+    options.solver = "gradient_warpgroup", options.may_not_apply = false;
+    add_table(suite, aligned_gradient_cases, CV_COUNT(aligned_gradient_cases), options);
 }

@@ -1,4 +1,5 @@
-// The solvers for the gradient of a convolution's weights: kernels/gpu/gradient_tiles.cu and gradient_depthwise.cu.
+// The solvers for the gradient of a convolution's weights: kernels/gpu/gradient_tiles.cu, gradient_warpgroup.cu and
+// gradient_depthwise.cu.
 #include "base/numbers.h"
 
 #include "solvers/gpu/estimate.h"
@@ -70,7 +71,7 @@ static convoy_status add_sum(const gradient *g, cv_recipe *recipe) {
     return CONVOY_OK;
 }
 
-// In both solvers, STACKED is how many blocks each multiprocessor is to get by splitting, and 0 is no splitting.
+// In all the solvers, STACKED is how many blocks each multiprocessor is to get by splitting, and 0 is no splitting.
 enum { STACKED, TILES, PAIRS, WARPS_C, WARPS_P };
 enum { ROUND_PIXELS = 32, BUFFERS = 4 };
 
@@ -129,35 +130,121 @@ static convoy_status list_tiles(const cv_problem *problem, cv_config_list *confi
     return CONVOY_OK;
 }
 
+// What gradient_rows.h needs. `launch` is the recipe's last.
+static convoy_status finish_rows(const gradient *g, const cv_block_work *work, cv_recipe *recipe,
+                                 cv_recipe_launch *launch) {
+    int groups = g->sizes.stage.groups, splits = g->sizes.splits;
+    launch->geometry =
+        (cv_geometry){{(int64_t)work->blocks / groups / splits, splits, groups}, work->threads, work->shared_bytes};
+    cv_gpu_define(launch, "IS_SPLIT", splits > 1);
+    cv_gpu_define_type(launch, "OPERAND", g->stage.node->op.operand_dtype);
+    bind_inputs(g, groups > 1, launch);
+    bind_output(g, launch);
+    if (splits == 1) return CONVOY_OK;
+    for (int i = 0; i < CV_STAGE_OPERANDS; i++) launch->arguments[CV_AT_OPERANDS + i] = cv_reads(CV_NONE);
+    launch->arguments[CV_AT_Y] = cv_reads(CV_NONE);
+    return add_sum(g, recipe);
+}
+
 static convoy_status write_tiles(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
     gradient g;
     if (!describe_tiles(problem, &g)) return cv_solver_misused();
     const int *numbers = config->numbers;
     cv_block_work work = lay_out_tiles(&g, numbers);
-    int groups = g.sizes.stage.groups, splits = g.sizes.splits;
     cv_recipe_launch *launch;
     CV_TRY(add_launch(&g, "gradient_tiles", recipe, &launch));
-    launch->geometry =
-        (cv_geometry){{(int64_t)work.blocks / groups / splits, splits, groups}, work.threads, work.shared_bytes};
     cv_gpu_define(launch, "TILES", numbers[TILES]);
     cv_gpu_define(launch, "PAIRS", numbers[PAIRS]);
     cv_gpu_define(launch, "WARPS_C", numbers[WARPS_C]);
     cv_gpu_define(launch, "WARPS_P", numbers[WARPS_P]);
     cv_gpu_define(launch, "BUFFERS", BUFFERS);
     cv_gpu_define(launch, "BLOCKS", cv_gpu_occupancy(problem->target, work.threads, work.registers, work.shared_bytes));
-    cv_gpu_define(launch, "IS_SPLIT", splits > 1);
     cv_gpu_define(launch, "EXACT", is_exact(&g));
-    cv_gpu_define_type(launch, "OPERAND", g.stage.node->op.operand_dtype);
-    bind_inputs(&g, groups > 1, launch);
-    bind_output(&g, launch);
-    if (splits == 1) return CONVOY_OK;
-    for (int i = 0; i < CV_STAGE_OPERANDS; i++) launch->arguments[CV_AT_OPERANDS + i] = cv_reads(CV_NONE);
-    launch->arguments[CV_AT_Y] = cv_reads(CV_NONE);
-    return add_sum(&g, recipe);
+    return finish_rows(&g, &work, recipe, launch);
 }
 
 const cv_solver cv_solver_gradient_tiles = {
     .name = "gradient_tiles", .for_gpu = true, .list_configs = list_tiles, .write_recipe = write_tiles};
+
+enum { GROUP_COLUMNS = 1, GROUPS_C, GROUPS_P };
+
+static const float warpgroup_weights[CV_COST_TERMS] = {2, 1, 0, 0,    0.08F, 0.1F, 0.2F,   0.2F,
+                                                       0, 0, 0, 0.1F, 0.3F,  0,    0.025F, 0.12F};
+
+static bool is_chunked(const gradient *g, int input, int period) {
+    const cv_value *value = cv_node_input(g->stage.graph, g->stage.node, input);
+    return value->tensor.dtype == g->stage.node->op.operand_dtype &&
+           cv_stage_alignment(g->stage.graph, value, g->sizes.stage.groups > 1 ? period : 0) == 8;
+}
+
+static bool describe_warpgroup(const cv_problem *problem, gradient *g) {
+    return !problem->general && problem->target->has_warpgroups && describe_tiles(problem, g) &&
+           is_chunked(g, 0, g->sizes.stage.channels) && is_chunked(g, 1, g->sizes.stage.out_channels);
+}
+
+static cv_block_work lay_out_warpgroup(gradient *g, const int *numbers, int *buffers) {
+    enum { MOST_BUFFERS = 8, BARRIER_BYTES = 16 };
+    const cv_stage *s = &g->sizes.stage;
+    const cv_target *target = g->problem->target;
+    int outputs = 64 * numbers[GROUPS_C], columns = numbers[GROUP_COLUMNS] * numbers[GROUPS_P],
+        multipliers = numbers[GROUPS_C] * numbers[GROUPS_P];
+    int buffer_bytes = ROUND_PIXELS * (outputs + columns) * 2;
+    int64_t blocks = s->groups * cv_divide_up(s->out_channels, outputs) *
+                     cv_divide_up((int64_t)s->taps_y * s->taps_x * g->sizes.tap_channels, columns);
+    split(g, (int64_t)s->images * s->out_height * s->out_width, ROUND_PIXELS,
+          (int64_t)numbers[STACKED] * target->processors, blocks);
+    double rounds = (double)g->sizes.share / ROUND_PIXELS;
+    *buffers = (int)cv_smaller(
+        cv_smaller(target->shared_bytes_per_block / cv_larger(numbers[STACKED], 1) / (buffer_bytes + 1024),
+                   MOST_BUFFERS),
+        g->sizes.share / ROUND_PIXELS + 1);
+    return (cv_block_work){.blocks = (double)(blocks * g->sizes.splits),
+                           .rounds = rounds,
+                           .threads = 128 * (1 + multipliers),
+                           .registers = numbers[GROUP_COLUMNS] / 2 + 32,
+                           .shared_bytes = *buffers * (buffer_bytes + BARRIER_BYTES),
+                           .multiplies = (double)multipliers * numbers[GROUP_COLUMNS] / 6.4 / (1 + multipliers),
+                           .instructions = (80.0 + (outputs + columns) / 4.0) / (1 + multipliers),
+                           .shared_clocks = (multipliers * (64.0 + numbers[GROUP_COLUMNS]) * 64 + buffer_bytes) / 128,
+                           .read_bytes = buffer_bytes,
+                           .written_bytes = outputs * columns * 4 / rounds};
+}
+
+static convoy_status list_warpgroup(const cv_problem *problem, cv_config_list *configs) {
+    static const int shapes[][3] = {{256, 2, 1}, {192, 2, 1}, {128, 2, 1}, {64, 2, 1},  {192, 3, 1},
+                                    {128, 3, 1}, {64, 3, 1},  {192, 1, 3}, {192, 1, 2}, {256, 1, 1},
+                                    {192, 1, 1}, {128, 1, 1}, {64, 1, 1}};
+    gradient g;
+    if (!describe_warpgroup(problem, &g)) return CONVOY_OK;
+    for (int i = 0; i < CV_COUNT(shapes); i++)
+        for (int stacked = 0, splits = 0, buffers;
+             stacked <= 1 + (shapes[i][1] * shapes[i][2] == 1 && shapes[i][0] <= 128); stacked++) {
+            cv_config config = {.numbers = {stacked, shapes[i][0], shapes[i][1], shapes[i][2]}};
+            cv_block_work work = lay_out_warpgroup(&g, config.numbers, &buffers);
+            if (g.sizes.splits != splits)
+                CV_TRY(offer(&g, &work, g.sizes.splits > 1, warpgroup_weights, config, configs));
+            splits = g.sizes.splits;
+        }
+    return CONVOY_OK;
+}
+
+static convoy_status write_warpgroup(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    gradient g;
+    if (!describe_warpgroup(problem, &g)) return cv_solver_misused();
+    int buffers;
+    cv_block_work work = lay_out_warpgroup(&g, config->numbers, &buffers);
+    cv_recipe_launch *launch;
+    CV_TRY(add_launch(&g, "gradient_warpgroup", recipe, &launch));
+    cv_gpu_define(launch, "COLUMNS", config->numbers[GROUP_COLUMNS]);
+    cv_gpu_define(launch, "GROUPS_C", config->numbers[GROUPS_C]);
+    cv_gpu_define(launch, "GROUPS_P", config->numbers[GROUPS_P]);
+    cv_gpu_define(launch, "BUFFERS", buffers);
+    cv_gpu_define(launch, "BLOCKS", cv_larger(config->numbers[STACKED], 1));
+    return finish_rows(&g, &work, recipe, launch);
+}
+
+const cv_solver cv_solver_gradient_warpgroup = {
+    .name = "gradient_warpgroup", .for_gpu = true, .list_configs = list_warpgroup, .write_recipe = write_warpgroup};
 
 enum { COUNT = 1, RUNS, ROWS, COLUMNS };
 enum { DEPTHWISE_THREADS = 128 };
