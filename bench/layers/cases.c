@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 static const struct {
     convoy_conv_direction direction;
@@ -83,31 +84,36 @@ static bool enter(bench_case *c, const rig *r, convoy_conv_options options, cont
     return status == CONVOY_OK;
 }
 
-static void enter_leaders(bench_case *c, const rig *r) {
+// One search ranks every solver, so it gives both the choice with cuDNN and the best of Convoy's own.
+static void enter_ranked(bench_case *c, const rig *r, effort e) {
     const double hopeless_ratio = 4;
+    const bool is_timed = e != LEADERS;
     contender asked;
-    convoy_conv_result leaders[MOST_CONTENDERS];
+    convoy_conv_result ranked[MOST_CONTENDERS];
     int count = 0;
-    if (succeeds(c, "Convoy", create(c, r, (convoy_conv_options){.own_solvers_only = true}, &asked)))
+    if (succeeds(c, "Convoy", create(c, r, (convoy_conv_options){.own_solvers_only = !is_timed}, &asked)))
         succeeds(c, "Convoy",
-                 convoy_conv_find(asked.conv, asked.direction, &asked.call, CONVOY_SEARCH_NONE, leaders,
-                                  MOST_CONTENDERS, &count));
+                 convoy_conv_find(asked.conv, asked.direction, &asked.call,
+                                  is_timed ? (convoy_conv_search)e : CONVOY_SEARCH_NONE, ranked, MOST_CONTENDERS,
+                                  &count));
     release(&asked);
-    for (int i = 0; i < count && leaders[i].microseconds <= hopeless_ratio * leaders[0].microseconds; i++)
-        c->own_count += enter(c, r, (convoy_conv_options){.own_solvers_only = true, .solver = leaders[i].configuration},
-                              &c->own[c->own_count]);
+    if (is_timed) enter(c, r, (convoy_conv_options){.search = (convoy_conv_search)e}, &c->any);
+    for (int i = 0; i < count &&
+                    (!c->own_count || (!is_timed && ranked[i].microseconds <= hopeless_ratio * ranked[0].microseconds));
+         i++)
+        if (strcmp(ranked[i].solver, "cudnn") != 0)
+            c->own_count +=
+                enter(c, r, (convoy_conv_options){.own_solvers_only = true, .solver = ranked[i].configuration},
+                      &c->own[c->own_count]);
 }
 
 void case_prepare(bench_case *c, const rig *r, effort e) {
     const cv_vendor_conv conv = vendor_conv(c);
     succeeds(c, "cuDNN", cv_vendor_plan(r->device, &conv, &c->calls));
-    if (e == LEADERS) {
-        enter_leaders(c, r);
-        return;
-    }
-    c->own_count =
-        enter(c, r, (convoy_conv_options){.search = (convoy_conv_search)e, .own_solvers_only = true}, c->own);
-    if (e != NO_SEARCH) enter(c, r, (convoy_conv_options){.search = (convoy_conv_search)e}, &c->any);
+    if (e == NO_SEARCH)
+        c->own_count = enter(c, r, (convoy_conv_options){.own_solvers_only = true}, c->own);
+    else
+        enter_ranked(c, r, e);
 }
 
 static convoy_status queue_convoy(const rig *r, const void *what) {

@@ -139,8 +139,10 @@ static box box_at(const cv_conv_sample *s, int number) {
     }
     double most = fmin(most_part_elements, fmax(1, reference_flops / CV_SAMPLE_PARTS / flops_per_element(s)));
     while (elements > most) {
+        // A part is fetched with all that lies between its ends, so it keeps to one image if it can.
+        bool spans_images = op->kind == CV_OP_CONV && b.count[0] > 1;
         int longest = 0;
-        for (int i = 1; i < output->rank; i++) longest = b.count[i] > b.count[longest] ? i : longest;
+        for (int i = 1; i < output->rank && !spans_images; i++) longest = b.count[i] > b.count[longest] ? i : longest;
         elements /= (double)b.count[longest];
         b.count[longest] /= 2;
         elements = round(elements) * (double)b.count[longest];
@@ -212,10 +214,14 @@ static bool agrees(const cv_array *result, const cv_array *expected, double tole
     double squares = 0;
     for (int64_t i = 0; i < count; i++) squares += (double)wanted[i] * wanted[i];
     double typical = fmax(sqrt(squares / (double)count), 1);
-    for (int64_t i = 0; i < count; i++) {
-        int64_t offset = 0;
-        for (int axis = 0; axis < result->tensor.rank; axis++)
-            offset += i / expected->tensor.strides[axis] % expected->tensor.dims[axis] * result->tensor.strides[axis];
+    const int last = result->tensor.rank - 1;
+    for (int64_t i = 0, offset = 0, left = 0; i < count; i++, left--, offset += result->tensor.strides[last]) {
+        if (!left) {
+            left = expected->tensor.dims[last], offset = 0;
+            for (int axis = 0; axis < last; axis++)
+                offset +=
+                    i / expected->tensor.strides[axis] % expected->tensor.dims[axis] * result->tensor.strides[axis];
+        }
         double error = fabs((double)cv_load_float(result->data, result->tensor.dtype, offset) - wanted[i]);
         if (!(error <= tolerance * (fabs((double)wanted[i]) + typical))) return false;
     }

@@ -42,7 +42,7 @@ typedef struct search {
     cv_weights *weights;
     convoy_event *start, *end;
     cv_conv_ranking ranking;
-    double best_microseconds;
+    double lowest_estimate, best_microseconds;
     bool lacked_memory; // so another search may find more
 } search;
 
@@ -62,16 +62,17 @@ static bool write_if_it_fits(search *s, const cv_config *config, cv_conv_routine
 
 // Each solver competes from its most promising configuration that fits.
 static convoy_status gather(search *s) {
-    double hopeless = INFINITY;
+    s->lowest_estimate = INFINITY;
     for (int i = 0; i < s->offers.configs.count; i++) {
         const cv_config *config = &s->offers.configs.items[i];
         cv_config_list *own = &s->configs[config->solver];
         if (!own->count) {
             cv_conv_routine routine = {0};
-            bool leads = config->microseconds <= hopeless && write_if_it_fits(s, config, &routine);
+            bool leads = config->microseconds <= s->lowest_estimate * s->effort.hopeless_ratio &&
+                         write_if_it_fits(s, config, &routine);
             cv_conv_routine_clear(&routine);
             if (!leads) continue;
-            hopeless = fmin(hopeless, config->microseconds * s->effort.hopeless_ratio);
+            s->lowest_estimate = fmin(s->lowest_estimate, config->microseconds);
         }
         CV_TRY(CV_APPEND(own, *config));
     }
@@ -92,8 +93,10 @@ static bool is_library_call(const cv_conv_routine *routine) {
 
 static void pick_trials(search *s, cv_candidates *candidates) {
     const cv_candidate *best = cv_candidates_ranked(candidates, 0);
-    if (best && best->microseconds > beaten_ratio * s->best_microseconds) return;
-    for (int picked = 0; picked < s->effort.picks;) {
+    if (!candidates->count || (best && best->microseconds > beaten_ratio * s->best_microseconds)) return;
+    // A solver that is expected to lose has to earn its other picks with its first.
+    bool is_unpromising = !best && candidates->items[0].config->microseconds > beaten_ratio * s->lowest_estimate;
+    for (int picked = 0; picked < (is_unpromising ? 1 : s->effort.picks);) {
         trial *t = &s->trials[s->trial_count];
         t->among = candidates, t->candidate = cv_candidates_pick(candidates);
         if (!t->candidate) return;
