@@ -3,7 +3,7 @@ BUILD ?= build
 MAKEFLAGS += --no-print-directory
 COMPILE = cmake --build $(BUILD) --parallel $(shell nproc)
 
-.PHONY: all demo test test-exports test-programs bundle clean
+.PHONY: all demo test test-exports test-packages test-programs bundle wheel clean
 
 all:
 	cmake -S . -B $(BUILD)
@@ -18,12 +18,18 @@ test:
 test-exports:
 	@scripts/test-exports.sh $(BUILD) $(DEVICE)
 
+test-packages:
+	@scripts/test-packages.sh $(BUILD) $(DEVICE)
+
 test-programs:
 	cmake -S . -B $(BUILD) -DCONVOY_TESTS=ON
 	$(COMPILE)
 
 bundle: test-programs
 	@scripts/bundle.sh $(BUILD)
+
+wheel:
+	@bash -ec 'source scripts/setup.sh; set_up wheel; scripts/wheel.sh $(BUILD)/wheel'
 
 clean:
 	rm -rf $(BUILD)

@@ -1,5 +1,5 @@
-# Sourced from the project's root. `set_up demo|test|exports|ci` installs what that job lacks on Debian or Ubuntu, saying so
-# first, and then puts the project's Python environment on the PATH.
+# Sourced from the project's root. `set_up demo|test|exports|packages|wheel|ci` installs what that job lacks on Debian or
+# Ubuntu, saying so first, and then puts the project's Python environment on the PATH.
 
 build_packages=(build-essential ca-certificates cmake libjansson-dev libjpeg-dev libpng-dev libprotobuf-c-dev
     libxxhash-dev libzmq3-dev protobuf-c-compiler)
@@ -54,10 +54,12 @@ install_nvrtc() {
 set_up() {
     local packages=("${build_packages[@]}" python3-venv)
     [[ $1 == demo ]] || packages+=(libcmocka-dev pkgconf python3-dev)
+    [[ $1 != packages ]] || packages+=(git)
     [[ $1 != ci ]] || packages+=(clang clang-format clang-tidy git libclang-rt-dev gcc-aarch64-linux-gnu
         libc6-dev-arm64-cross)
     install_packages "${packages[@]}"
     install_python_packages "$1"
+    [[ $1 != wheel ]] || return 0
     # The tests compile GPU kernels on any machine; the demo needs a compiler only if there is a GPU.
     if [[ $1 != demo || $(/sbin/ldconfig -p) == *libcuda.so.1* ]]; then install_nvrtc; fi
 }
