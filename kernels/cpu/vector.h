@@ -26,7 +26,10 @@ enum { LANES = 4, SUM_REGISTERS = 12 };
 
 // Functions whose constant arguments shape them, and loops whose arrays must become registers.
 #define INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
+#ifdef CV_SANITIZED // where every copy of an access brings its checks, and takes long to compile
+#define UNROLLED
+#define INDEPENDENT
+#elif defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #define INDEPENDENT
 #else
