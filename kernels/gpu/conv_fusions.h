@@ -1,4 +1,4 @@
-// The window stages that conv_resident.cu can run before or after its convolution, in place of a launch of their own.
+// The stages that conv_resident.cu can run before, beside or after its convolution, in place of a launch of their own.
 #pragma once
 
 #include "gpu/tile.h"
@@ -46,6 +46,52 @@ struct source_stage {
             rows[i] = formulas[i].template apply<OPERAND>(values[i][0]);
             rows[i].keep(pixel_at(i).exists ? left : 0);
         }
+    }
+};
+#endif
+
+#ifdef SHORTCUT_STEPS
+// Adds a 1x1 convolution of another input to the sums. Each of the warps that split them takes SHORTCUT_STEPS steps.
+template <int out_width>
+struct shortcut_stage {
+    const cv_stage &s;
+    const warp_role &role;
+    window_rows<ROWS, out_width> pixels;
+    weight_step weights[SHORTCUT_STEPS][TILES];
+    input_chunk inputs[SHORTCUT_STEPS][ROWS];
+
+    // `first_pixel` is the number of the lane's pixel in the warp's first row.
+    CV_DEVICE shortcut_stage(const cv_pointers &p, const cv_stage &stage, const warp_role &warp, int first_tile,
+                             int first_pixel)
+        : s(stage), role(warp), pixels(stage) {
+        const int steps = (s.channels + 4 * chunk_channels - 1) / (4 * chunk_channels);
+#pragma unroll
+        for (int i = 0; i < SHORTCUT_STEPS * TILES; i++) {
+            const int tile = first_tile + i % TILES, step = role.sum * SHORTCUT_STEPS + i / TILES;
+            const cv_chunk *from = (const cv_chunk *)p.at[CV_AT_FUSED_WEIGHTS] + role.lane +
+                                   ((tile < packed_tiles(s) ? tile : 0) * steps + (step < steps ? step : 0)) * 64;
+            weights[i / TILES][i % TILES] = {{cv_load_constant(from), cv_load_constant(from + 32)}};
+        }
+        pixels.move_to(first_pixel, 0);
+    }
+
+    CV_DEVICE void fetch(const cv_pointers &p) {
+        const bool has_all = SHORTCUT_STEPS * WARPS_K * 4 * chunk_channels == s.channels;
+#pragma unroll
+        for (int i = 0; i < SHORTCUT_STEPS * ROWS; i++) {
+            const int channel = ((role.sum * SHORTCUT_STEPS + i / ROWS) * 4 + role.lane % 4) * chunk_channels;
+            inputs[i / ROWS][i % ROWS] =
+                load_chunk<X_ACCESS>(p.at[CV_AT_SHORTCUT_X], pixels.origins[i % ROWS] + channel, 1, chunk_channels,
+                                     has_all || channel < s.channels);
+        }
+    }
+
+    CV_DEVICE void add_to(float (&sums)[ROWS][TILES][4]) const {
+#pragma unroll
+        for (int j = 0; j < SHORTCUT_STEPS; j++)
+#pragma unroll
+            for (int i = 0; i < ROWS * TILES; i++)
+                multiply_step(sums[i / TILES][i % TILES], weights[j][i % TILES], inputs[j][i / TILES]);
     }
 };
 #endif

@@ -165,6 +165,12 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
     char *const buffers = cv_shared() + BUFFERS_AT;
     int patch = cv_block(0);
     cv_pixel corner = corner_of(p, patch);
+#ifdef SHORTCUT_STEPS
+    constexpr cv_stage shortcut_sizes = stages.fused;
+    shortcut_stage<s.out_width> shortcut(p, shortcut_sizes, role, first_tile,
+                                         (corner.image * s.out_height + corner.y + role.pixels * ROWS) * s.out_width +
+                                             corner.x + role.lane / 4);
+#endif
     patch_copy copy;
     if (BUFFERS) copy.prepare(s, corner, group);
     if (patches_down > 1) cv_pin(corner.y);
@@ -197,6 +203,9 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
             fetch_rows(p, first, group * s.channels + place.channel,
                        s.channels % chunk_channels ? s.channels - place.channel : chunk_channels, rows[j]);
         }
+#ifdef SHORTCUT_STEPS
+        shortcut.fetch(p);
+#endif
         outputs.load_operands(pixel_at);
         if constexpr (BUFFERS > 0) {
             cv_copy_wait<BUFFERS - 1 - LOOPS>();
@@ -225,6 +234,9 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
                                   rows[j][i / TILES * stride_y + y * dilation_y]);
         }
 
+#ifdef SHORTCUT_STEPS
+        shortcut.add_to(sums);
+#endif
 #ifdef SINK_WINDOW
         outputs.finish<MIDDLE>(sums, buffers + BUFFERS * patch_bytes, pixel_at,
                                [&](const cv_pixel &pixel, int channel, int, const auto &run) {

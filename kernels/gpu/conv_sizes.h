@@ -12,6 +12,7 @@ enum {
     CV_AT_FUSED_WEIGHTS = CV_AT_OPERANDS + CV_STAGE_OPERANDS,
     CV_AT_FUSED_BIAS,
     CV_AT_FUSED_OPERANDS, // has room for one fewer
+    CV_AT_SHORTCUT_X = CV_AT_FUSED_OPERANDS,
 };
 
 // What a window does with each channel on its own. A pointwise node is the mean of a 1 x 1 window.
@@ -36,7 +37,7 @@ typedef struct cv_stage {
     cv_steps x, y, operands[CV_STAGE_OPERANDS];
 } cv_stage;
 
-// A convolution, and the stage that computes its input or takes its output within the same kernel.
+// A convolution, and the stage that computes its input, takes its output or is its shortcut within the same kernel.
 typedef struct cv_stage_pair {
     cv_stage conv, fused;
 } cv_stage_pair;

@@ -2,16 +2,18 @@
 // its COLUMNS output channels, and walks over tiles of pixels. One warpgroup fills a ring of BUFFERS buffers, each with
 // one round of the sum: 128 bytes of every row. TEAMS teams of TEAM_SIZE warpgroups take the tiles in turn, so that one
 // multiplies while another stores; a warpgroup has STRIPS strips of 64 pixels. With KEEPS_WEIGHTS the block's weights
-// stay in shared memory, and otherwise they pass through the ring too.
+// stay in shared memory, and otherwise they pass through the ring too. A shortcut's rounds follow the others.
 #include "gpu/conv_input.h"
 #include "gpu/ring.h"
 
 CV_DECLARE_FORMULA(epilogue, EPILOGUE_, CV_AT_OPERANDS);
 
-constexpr cv_stage stage = CV_SIZES;
+constexpr cv_stage_pair stages = CV_SIZES;
+constexpr cv_stage stage = stages.conv;
 constexpr int multipliers = TEAMS * TEAM_SIZE, tile_pixels = 64 * STRIPS * TEAM_SIZE;
 constexpr int tiles = (stage.images * stage.out_height * stage.out_width + tile_pixels - 1) / tile_pixels;
-constexpr int chunks = stage.taps_y * stage.taps_x * ((stage.channels + 7) / 8), rounds = (chunks + 7) / 8;
+constexpr int chunks = stage.taps_y * stage.taps_x * ((stage.channels + 7) / 8), main_rounds = (chunks + 7) / 8;
+constexpr int shortcut_chunks = stages.fused.channels / 8, rounds = main_rounds + (shortcut_chunks + 7) / 8;
 constexpr int input_bytes = tile_pixels * 128, weight_bytes = COLUMNS * 128;
 
 struct shared_memory {
@@ -21,29 +23,38 @@ struct shared_memory {
     cv_barrier filled[BUFFERS], emptied[BUFFERS], turns[TEAMS], weights_kept;
 };
 
-static CV_DEVICE const char *own_weights(const cv_pointers &p) {
-    return (const char *)p.at[CV_AT_WEIGHTS] +
-           (long long)(cv_block(2) * cv_blocks(0) + cv_block(0)) * rounds * weight_bytes;
+static CV_DEVICE const char *own_weights(const void *weights, int count) {
+    return (const char *)weights + (long long)(cv_block(2) * cv_blocks(0) + cv_block(0)) * count * weight_bytes;
+}
+
+// Starts to fetch one convolution's `count` rounds of a tile.
+static CV_DEVICE void fill_rounds(const cv_stage &s, const void *x, const void *weights, int count, int first_pixel,
+                                  shared_memory &shared, ring_place &place) {
+    const int own_chunk = cv_thread() % 8, own_pixel = cv_thread() / 8;
+    window_rows<tile_pixels / 16, 16> inputs(s);
+    inputs.move_to(first_pixel + own_pixel, cv_group(s, cv_block(2)));
+#pragma unroll 1
+    for (int round = 0; round < count; round++, place.advance()) {
+        cv_barrier *filled = &shared.filled[place.buffer];
+        cv_barrier_wait(&shared.emptied[place.buffer], place.parity ^ 1);
+        if (!KEEPS_WEIGHTS && cv_thread() == 0)
+            cv_barrier_arrive_after_bulk(filled, shared.weights[place.buffer],
+                                         own_weights(weights, count) + round * weight_bytes, weight_bytes);
+        inputs.copy(x, round * 8 + own_chunk,
+                    shared.inputs[place.buffer] + own_pixel * 128 + (own_chunk ^ own_pixel % 8) * 16, 16 * 128);
+        cv_barrier_arrive_after_copies(filled);
+    }
 }
 
 static CV_DEVICE void fill_buffers(const cv_pointers &p, shared_memory &shared) {
-    constexpr cv_stage s = stage;
-    const int own_chunk = cv_thread() % 8, own_pixel = cv_thread() / 8;
-    window_rows<tile_pixels / 16, 16> inputs(s);
+    constexpr cv_stage_pair s = stages;
     ring_place place;
     for (int tile = cv_block(1); tile < tiles; tile += cv_blocks(1)) {
-        inputs.move_to((int)cv_in_turn(p, tile, tiles) * tile_pixels + own_pixel, cv_group(s, cv_block(2)));
-#pragma unroll 1
-        for (int round = 0; round < rounds; round++, place.advance()) {
-            cv_barrier *filled = &shared.filled[place.buffer];
-            cv_barrier_wait(&shared.emptied[place.buffer], place.parity ^ 1);
-            if (!KEEPS_WEIGHTS && cv_thread() == 0)
-                cv_barrier_arrive_after_bulk(filled, shared.weights[place.buffer],
-                                             own_weights(p) + round * weight_bytes, weight_bytes);
-            inputs.copy(p.at[CV_AT_X], round * 8 + own_chunk,
-                        shared.inputs[place.buffer] + own_pixel * 128 + (own_chunk ^ own_pixel % 8) * 16, 16 * 128);
-            cv_barrier_arrive_after_copies(filled);
-        }
+        const int first_pixel = (int)cv_in_turn(p, tile, tiles) * tile_pixels;
+        fill_rounds(s.conv, p.at[CV_AT_X], p.at[CV_AT_WEIGHTS], main_rounds, first_pixel, shared, place);
+        if constexpr (rounds > main_rounds)
+            fill_rounds(s.fused, p.at[CV_AT_SHORTCUT_X], p.at[CV_AT_FUSED_WEIGHTS], rounds - main_rounds, first_pixel,
+                        shared, place);
     }
     cv_copy_commit();
     cv_copy_wait<0>();
@@ -73,7 +84,7 @@ static CV_DEVICE void multiply_tile(shared_memory &shared, int team, int member,
     settle(sums);
 #pragma unroll 1
     for (int round = 0; round < rounds - 1; round++) multiply_round(round, 4);
-    multiply_round(rounds - 1, (chunks - 1) % 8 / 2 + 1);
+    multiply_round(rounds - 1, ((shortcut_chunks ? shortcut_chunks : chunks) - 1) % 8 / 2 + 1);
     cv_warpgroup_wait<0>();
     settle(sums);
     if (speaks_for_warp) cv_barrier_arrive(&shared.emptied[last_buffer]);
@@ -128,7 +139,7 @@ static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared,
     }
 }
 
-CV_KERNEL(128 * (1 + multipliers), 1) conv_warpgroup(const cv_pointers p, const cv_stage) {
+CV_KERNEL(128 * (1 + multipliers), 1) conv_warpgroup(const cv_pointers p, const cv_stage_pair) {
     constexpr cv_stage s = stage;
     shared_memory &shared = *(shared_memory *)cv_shared();
     CV_FOLLOW_BEFORE_WEIGHTS(p);
@@ -137,10 +148,15 @@ CV_KERNEL(128 * (1 + multipliers), 1) conv_warpgroup(const cv_pointers p, const 
             cv_barrier_create(&shared.filled[i], 128 + !KEEPS_WEIGHTS),
                 cv_barrier_create(&shared.emptied[i], 4 * TEAM_SIZE);
         for (int i = 0; i < TEAMS; i++) cv_barrier_create(&shared.turns[i], 4 * TEAM_SIZE);
-        cv_barrier_create(&shared.weights_kept, 1);
+        cv_barrier_create(&shared.weights_kept, 1 + (rounds > main_rounds));
         cv_barriers_publish();
         if (KEEPS_WEIGHTS)
-            cv_barrier_arrive_after_bulk(&shared.weights_kept, shared.weights, own_weights(p), rounds * weight_bytes);
+            cv_barrier_arrive_after_bulk(&shared.weights_kept, shared.weights,
+                                         own_weights(p.at[CV_AT_WEIGHTS], main_rounds), main_rounds * weight_bytes);
+        if (KEEPS_WEIGHTS && rounds > main_rounds)
+            cv_barrier_arrive_after_bulk(&shared.weights_kept, shared.weights + main_rounds,
+                                         own_weights(p.at[CV_AT_FUSED_WEIGHTS], rounds - main_rounds),
+                                         (rounds - main_rounds) * weight_bytes);
     }
     const int channel = cv_block(0) * COLUMNS + cv_thread();
     if (cv_thread() < COLUMNS)

@@ -168,6 +168,32 @@ static void add_sources(test_suite *suite, test_case_options options) {
     }
 }
 
+static void add_shortcuts(test_suite *suite, int count, test_case_options options) {
+    static const conv_case pairs[][2] = {
+        {{"", 3, 72, 21, 26, 80, SQUARE(1, 2), 1, F16}, {"strided", 3, 40, 11, 13, 80, SQUARE(1, 1), 1, F16}},
+        {{"", 2, 136, 9, 10, 44, SQUARE(1, 1), 1, F16}, {"beside 3x3", 2, 24, 9, 10, 44, SQUARE(3, 1), 1, F16}},
+        {{"", 1, 20, 13, 13, 24, SQUARE(1, 2), .groups = 1}, {"fp32", 1, 12, 7, 7, 24, SQUARE(3, 1), .groups = 1}}};
+    static const cv_formula rectified_sum = {5,
+                                             {{.kind = CV_TERM_OPERAND},
+                                              {.kind = CV_TERM_OPERAND, .args = {1}},
+                                              {.kind = CV_TERM_ADD, .args = {1, 0}},
+                                              {.kind = CV_TERM_CONSTANT},
+                                              {.kind = CV_TERM_MAX, .args = {2, 3}}}};
+    options.layouts = TEST_CHANNELS_LAST;
+    for (int i = 0; i < count; i++) {
+        test_graph *g = test_case_start(suite, "%s with a shortcut, %s", options.solver, pairs[i][1].name);
+        int shortcut = add_conv(g, &pairs[i][0]);
+        add_conv(g, &pairs[i][1]);
+        cv_node *host = test_last_node(g);
+        int *inputs = cv_graph_allocate(&g->graph, (CV_CONV_OPERANDS + 1) * sizeof *inputs);
+        assert_non_null(inputs);
+        memcpy(inputs, host->inputs, CV_CONV_OPERANDS * sizeof *inputs);
+        inputs[host->input_count++] = shortcut;
+        host->inputs = inputs, host->op.formula = &rectified_sum;
+        test_case_finish(suite, options);
+    }
+}
+
 static void add_sinks(test_suite *suite, test_case_options options) {
     static const conv_case expansions[] = {{"14x14", 2, 24, 14, 14, 72, SQUARE(1, 1), 1, F16},
                                            {"odd", 1, 19, 29, 37, 37, SQUARE(1, 1), 1, F16, .has_epilogue = true},
@@ -214,10 +240,13 @@ void test_add_tensor_cases(test_suite *suite, int most_configs) {
     add_picture(suite, 5, 1, options);
     add_sources(suite, options);
     add_sinks(suite, options);
+    add_shortcuts(suite, 3, options);
 
     options.solver = "conv_warpgroup", options.may_not_apply = true; // it takes only aligned 16-bit inputs
     if (!target->has_warpgroups) return;
     add_dense(suite, options);
-    options.solver = "gradient_warpgroup", options.may_not_apply = false;
+    options.may_not_apply = false;
+    add_shortcuts(suite, 2, options);
+    options.solver = "gradient_warpgroup";
     add_table(suite, aligned_gradient_cases, CV_COUNT(aligned_gradient_cases), options);
 }

@@ -1,7 +1,8 @@
 // The solver for kernels/gpu/conv_resident.cu. It also takes the convolution fused with a depthwise convolution or a
-// pool before or after it, or with a pointwise node before it.
+// pool before or after it, with a pointwise node before it, or with its shortcut.
 #include "base/numbers.h"
 #include "solvers/gpu/conv_sink.h"
+#include "solvers/gpu/shortcut.h"
 
 #include <math.h>
 
@@ -13,6 +14,8 @@ static const float cost_weights[CV_COST_TERMS] = {0.926F, 0.101F, 0.175F, 0,    
 typedef struct resident_conv {
     cv_tile_conv tile;
     cv_staged_node fused; // the tile's source or sink, if it has one
+    cv_shortcut shortcut;
+    int shortcut_steps; // 0 if there is no shortcut
     cv_config_list *configs;
 } resident_conv;
 
@@ -51,9 +54,13 @@ static void rearrange(resident_conv *conv) {
 static bool describe(const cv_problem *problem, resident_conv *conv) {
     *conv = (resident_conv){0};
     if (problem->general || problem->node_count > 2) return false;
-    if (problem->node_count == 2 ? !describe_fusion(problem, conv) : !cv_tile_describe(problem, 0, &conv->tile))
+    if (cv_shortcut_describe(problem, &conv->shortcut, &conv->tile))
+        conv->shortcut_steps =
+            (int)cv_divide_up((int64_t)conv->shortcut.conv.pixel_channels * conv->tile.operand_bytes, 64);
+    else if (problem->node_count == 2 ? !describe_fusion(problem, conv) : !cv_tile_describe(problem, 0, &conv->tile))
         return false;
     rearrange(conv);
+    if (conv->shortcut_steps && conv->tile.stage.swapped) return false; // the two would number their pixels differently
     const cv_stage *s = &conv->tile.stage.sizes;
     // A picture's few channels fill half a chunk, and an even stride lets two neighbouring pixels share one.
     if (!conv->tile.is_chunked && conv->tile.operand_bytes == 2 && s->channels <= 4 && s->stride_x % 2 == 0 &&
@@ -70,7 +77,7 @@ typedef struct layout {
     bool loops;
     bool is_squeezed; // the compiler gets no registers to read staged rows ahead, so that more blocks fit
     cv_sink_layout sink;
-    int steps, own_steps, used_rows;
+    int steps, own_steps, own_shortcut_steps, used_rows;
     int patch_rows, patch_columns, pitch;
     int fused_bytes, shared_bytes, registers, blocks_per_processor;
     int64_t patches, patch_blocks, channel_blocks;
@@ -91,7 +98,8 @@ static int source_loads(const cv_staged_node *source, int rows) {
 static int count_registers(const resident_conv *conv, const layout *l) {
     const cv_stage *s = &conv->tile.stage.sizes;
     const cv_tiling *t = &l->tiling;
-    int weights = l->own_steps * s->taps_y * t->tiles * 8, inputs = l->is_squeezed ? 0 : 4 * l->used_rows;
+    int weights = (l->own_steps * s->taps_y + l->own_shortcut_steps) * t->tiles * 8,
+        inputs = l->is_squeezed ? 0 : 4 * l->used_rows;
     if (conv->tile.multiplies > 1) weights += l->loops ? weights : 16, inputs *= 2;
     if (conv->tile.source)
         inputs += 4 * source_loads(conv->tile.source, t->rows) + 8 * t->rows + 8;
@@ -101,7 +109,8 @@ static int count_registers(const resident_conv *conv, const layout *l) {
         inputs += (int)(3 + cv_smaller(s->channels, 8)) *
                   (int)cv_divide_up((int64_t)l->patch_rows * l->patch_columns * cv_divide_up(s->channels, 8),
                                     32LL * cv_tiling_warps(t));
-    int passing = inputs + 4 * t->rows * t->tiles + cv_tile_epilogue_registers(&conv->tile, t);
+    int passing =
+        inputs + 4 * t->rows * (t->tiles + l->own_shortcut_steps) + cv_tile_epilogue_registers(&conv->tile, t);
     return 24 + 12 * (l->loops && !l->is_squeezed) + weights + l->sink.kept_registers +
            (int)cv_larger(passing, l->sink.passing_registers + 8);
 }
@@ -131,10 +140,12 @@ static bool lay_out(const resident_conv *conv, const cv_config *config, layout *
                   .buffers = config->numbers[BUFFERS],
                   .loops = config->numbers[LOOPS],
                   .across = config->numbers[ACROSS],
-.is_squeezed = config->numbers[IS_SQUEEZED],
+                  .is_squeezed = config->numbers[IS_SQUEEZED],
                   .steps = (int)cv_divide_up((int64_t)s->taps_x * pixel_bytes, 64),
                   .pitch = choose_pitch(pixel_bytes, s->stride_x)};
     l->own_steps = (int)cv_divide_up(l->steps, t->warps_k);
+    l->own_shortcut_steps = (int)cv_divide_up(conv->shortcut_steps, t->warps_k);
+    if (conv->shortcut_steps && l->loops) return false;
     if (l->own_steps * (t->warps_k - 1) >= l->steps || (l->buffers ? conv->tile.source != NULL : pixel_bytes < 16))
         return false;
     if (l->buffers > 2 && !conv->tile.is_chunked) return false; // registers hold only one patch that is on its way
@@ -162,19 +173,21 @@ static cv_block_work count_work(const resident_conv *conv, const layout *l) {
     double fetches = l->own_steps * (conv->tile.source ? source_loads(conv->tile.source, t->rows) : l->used_rows);
     double pixels = conv->tile.source ? cv_stage_loads(fused, l->patch_rows, 8)
                                       : fmin(l->patch_rows, s->height) * fmin(l->patch_columns, s->width);
+    int steps = l->own_steps * s->taps_y + l->own_shortcut_steps, shortcut_fetches = l->own_shortcut_steps * t->rows;
     cv_block_work work = cv_tile_output_work(&conv->tile, t);
     work.blocks = (double)(l->patch_blocks * l->channel_blocks * cv_stage_parts(s));
     work.rounds = (double)cv_divide_up(l->patches, l->patch_blocks);
     work.registers = l->registers, work.shared_bytes = l->shared_bytes;
-    work.weight_bytes = 1024.0 * warps * l->own_steps * s->taps_y * t->tiles + (conv->tile.source ? l->fused_bytes : 0);
-    work.chain = 2 * l->own_steps * s->taps_y;
+    work.weight_bytes = 1024.0 * warps * steps * t->tiles + (conv->tile.source ? l->fused_bytes : 0);
+    work.chain = 2 * steps;
     work.multiplies = work.chain * t->rows * t->tiles * conv->tile.multiplies;
     work.instructions += fetches * (l->buffers              ? 1
                                     : conv->tile.is_chunked ? 5
                                                             : 30) +
                          (conv->tile.multiplies > 1 ? work.multiplies * 2 : 0) + l->sink.instructions;
     work.shared_clocks += warps * fetches * (l->buffers ? 4 : 8) + l->sink.shared_clocks;
-    work.read_bytes += pixels * pixel_bytes;
+    work.read_bytes += pixels * pixel_bytes + 512.0 * conv->shortcut_steps * t->rows * t->warps_p;
+    work.instructions += 5 * shortcut_fetches, work.shared_clocks += 8 * warps * shortcut_fetches;
     if (l->buffers) {
         double items = l->patch_rows * l->patch_columns * ceil(pixel_bytes / 16.0) / 32;
         work.instructions += ceil(items / warps) * (conv->tile.is_chunked ? 8 : 30) + 16;
@@ -206,7 +219,8 @@ static convoy_status offer_tiling(void *user, const cv_tiling *t) {
     const resident_conv *conv = user;
     for (int across = 1; across <= (conv->tile.sink ? cv_smaller(t->warps_p, 4) : 1); across *= 2)
         for (int i = 0; i < CV_COUNT(ways); i++)
-            CV_TRY(offer(conv, (cv_config){.numbers = {t->rows, t->tiles, t->warps_p, t->warps_c, t->warps_k, ways[i][0], ways[i][1], across}}));
+            CV_TRY(offer(conv, (cv_config){.numbers = {t->rows, t->tiles, t->warps_p, t->warps_c, t->warps_k,
+                                                       ways[i][0], ways[i][1], across}}));
     return CONVOY_OK;
 }
 
@@ -221,6 +235,11 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
 
 static convoy_status bind_fusion(const cv_problem *problem, const resident_conv *conv, const layout *l,
                                  cv_recipe *recipe, cv_recipe_launch *launch) {
+    if (conv->shortcut_steps) {
+        cv_filter filter = cv_tile_filter(&conv->shortcut.conv, &l->tiling, 1);
+        cv_gpu_define(launch, "SHORTCUT_STEPS", l->own_shortcut_steps);
+        return cv_shortcut_bind(problem, &conv->shortcut, &filter, recipe, launch);
+    }
     if (conv->tile.source)
         cv_stage_define_window(conv->tile.source, "SOURCE_WINDOW", launch);
     else
@@ -239,7 +258,8 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     resident_conv conv;
     layout l;
     if (!describe(problem, &conv) || !lay_out(&conv, config, &l)) return cv_solver_misused();
-    cv_stage_pair sizes = {conv.tile.stage.sizes, conv.fused.sizes};
+    cv_stage_pair sizes = {conv.tile.stage.sizes,
+                           conv.shortcut_steps ? conv.shortcut.conv.stage.sizes : conv.fused.sizes};
     cv_recipe_launch *launch;
     cv_filter filter = cv_tile_filter(&conv.tile, &l.tiling, sizes.conv.taps_y);
     CV_TRY(cv_tile_add_launch(problem, &conv.tile, &filter, "conv_resident", &sizes, sizeof sizes, recipe, &launch));

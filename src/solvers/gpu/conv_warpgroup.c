@@ -1,6 +1,6 @@
-// The solver for kernels/gpu/conv_warpgroup.cu.
+// The solver for kernels/gpu/conv_warpgroup.cu. It also takes a convolution with its shortcut.
 #include "base/numbers.h"
-#include "solvers/gpu/tile.h"
+#include "solvers/gpu/shortcut.h"
 
 enum { COLUMNS, STRIPS, TEAM_SIZE, TEAMS, KEEPS_WEIGHTS };
 
@@ -17,15 +17,29 @@ typedef struct layout {
     int64_t rounds, tiles, channel_blocks, tile_blocks;
 } layout;
 
-static bool describe(const cv_problem *problem, cv_tile_conv *conv) {
-    return !problem->general && problem->target->has_warpgroups && cv_tile_describe(problem, 0, conv) &&
+typedef struct warpgroup_conv {
+    cv_tile_conv tile;
+    cv_shortcut shortcut; // all zeros if there is none
+} warpgroup_conv;
+
+static bool describe(const cv_problem *problem, warpgroup_conv *both) {
+    cv_tile_conv *conv = &both->tile;
+    *both = (warpgroup_conv){0};
+    return !problem->general && problem->target->has_warpgroups &&
+           (problem->node_count > 1 ? cv_shortcut_describe(problem, &both->shortcut, conv)
+                                    : cv_tile_describe(problem, 0, conv)) &&
            conv->operand_bytes == 2 && conv->is_chunked && cv_tile_view_as_matrix(conv);
 }
 
-static layout lay_out(const cv_tile_conv *conv, const int *numbers) {
+static int64_t count_rounds(const cv_tile_conv *conv) {
+    return cv_divide_up((int64_t)conv->stage.sizes.taps_y * conv->stage.sizes.taps_x * conv->pixel_channels, 64);
+}
+
+static layout lay_out(const warpgroup_conv *both, const int *numbers) {
+    const cv_tile_conv *conv = &both->tile;
     const cv_stage *s = &conv->stage.sizes;
     layout l = {.tile_pixels = 64 * numbers[STRIPS] * numbers[TEAM_SIZE],
-                .rounds = cv_divide_up((int64_t)s->taps_y * s->taps_x * conv->pixel_channels, 64),
+                .rounds = count_rounds(conv) + count_rounds(&both->shortcut.conv),
                 .channel_blocks = cv_divide_up(s->out_channels, numbers[COLUMNS])};
     l.tiles = cv_divide_up((int64_t)s->images * s->out_height * s->out_width, l.tile_pixels);
     l.tile_blocks =
@@ -65,7 +79,8 @@ static cv_block_work count_work(const cv_tile_conv *conv, const int *numbers, co
         .exchanges = numbers[TEAMS] > 1 ? 0 : (finishing + 600 / rounds) / 16}; // the pause between tiles
 }
 
-static convoy_status offer(const cv_tile_conv *conv, cv_config config, cv_config_list *configs) {
+static convoy_status offer(const warpgroup_conv *both, cv_config config, cv_config_list *configs) {
+    const cv_tile_conv *conv = &both->tile;
     const int *numbers = config.numbers;
     int sums = numbers[STRIPS] * numbers[COLUMNS] / 2, operands = conv->stage.node->input_count - CV_CONV_OPERANDS;
     int multipliers = numbers[TEAMS] * numbers[TEAM_SIZE];
@@ -74,7 +89,7 @@ static convoy_status offer(const cv_tile_conv *conv, cv_config config, cv_config
         return CONVOY_OK;
     if (numbers[COLUMNS] / 2 + 32 > 512 / (1 + multipliers))
         return CONVOY_OK; // one instruction must fit the launch's even share
-    layout l = lay_out(conv, numbers);
+    layout l = lay_out(both, numbers);
     if (!l.buffers || cv_divide_up(l.tiles, l.tile_blocks) < numbers[TEAMS]) return CONVOY_OK;
     cv_block_work work = count_work(conv, numbers, &l);
     return cv_tile_offer(conv, &work, cost_weights, config, configs);
@@ -82,9 +97,9 @@ static convoy_status offer(const cv_tile_conv *conv, cv_config config, cv_config
 
 static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
     static const int crews[][2] = {{1, 1}, {2, 1}, {3, 1}, {1, 2}, {1, 3}}; // a team's size, and how many teams
-    cv_tile_conv conv;
+    warpgroup_conv conv;
     if (!describe(problem, &conv)) return CONVOY_OK;
-    int64_t out_channels = conv.stage.sizes.out_channels;
+    int64_t out_channels = conv.tile.stage.sizes.out_channels;
     for (int columns = 32; columns <= 256; columns += 32) {
         if (columns > 32 && cv_divide_up(out_channels, columns) == cv_divide_up(out_channels, columns - 32)) continue;
         for (int strips = 1; strips <= 4; strips++)
@@ -95,21 +110,26 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
     return CONVOY_OK;
 }
 
+static cv_filter filter_of(const cv_tile_conv *conv, int columns) {
+    cv_filter filter = cv_filter_of(&conv->stage);
+    filter.order = CV_ORDER_ROUNDS, filter.width = columns,
+    filter.padded_outputs = (int)cv_round_up(filter.outputs, columns);
+    filter.runs = 1, filter.chunks = 8 * (int)count_rounds(conv), filter.tap_channels = conv->pixel_channels;
+    return filter;
+}
+
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
-    cv_tile_conv conv;
+    warpgroup_conv conv;
     if (!describe(problem, &conv)) return cv_solver_misused();
-    const cv_stage *s = &conv.stage.sizes;
+    const cv_stage_pair sizes = {conv.tile.stage.sizes, conv.shortcut.conv.stage.sizes};
     const int *numbers = config->numbers;
     int multipliers = numbers[TEAMS] * numbers[TEAM_SIZE];
     layout l = lay_out(&conv, numbers);
     cv_recipe_launch *launch;
-    cv_filter filter = cv_filter_of(&conv.stage);
-    filter.order = CV_ORDER_ROUNDS, filter.width = numbers[COLUMNS],
-    filter.padded_outputs = (int)l.channel_blocks * filter.width;
-    filter.runs = 1, filter.chunks = 8 * (int)l.rounds, filter.tap_channels = conv.pixel_channels;
-    CV_TRY(cv_tile_add_launch(problem, &conv, &filter, "conv_warpgroup", s, sizeof *s, recipe, &launch));
-    launch->geometry =
-        (cv_geometry){{l.channel_blocks, l.tile_blocks, cv_stage_parts(s)}, 128 * (1 + multipliers), l.shared_bytes};
+    cv_filter filter = filter_of(&conv.tile, numbers[COLUMNS]);
+    CV_TRY(cv_tile_add_launch(problem, &conv.tile, &filter, "conv_warpgroup", &sizes, sizeof sizes, recipe, &launch));
+    launch->geometry = (cv_geometry){
+        {l.channel_blocks, l.tile_blocks, cv_stage_parts(&sizes.conv)}, 128 * (1 + multipliers), l.shared_bytes};
     cv_gpu_define(launch, "COLUMNS", numbers[COLUMNS]);
     cv_gpu_define(launch, "STRIPS", numbers[STRIPS]);
     cv_gpu_define(launch, "TEAM_SIZE", numbers[TEAM_SIZE]);
@@ -118,8 +138,13 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     cv_gpu_define(launch, "BUFFERS", l.buffers);
     cv_gpu_define(launch, "FILLER_REGISTERS", FILLER_REGISTERS);
     cv_gpu_define(launch, "MULTIPLIER_REGISTERS", multiplier_registers[multipliers]);
-    return CONVOY_OK;
+    if (problem->node_count == 1) return CONVOY_OK;
+    filter = filter_of(&conv.shortcut.conv, numbers[COLUMNS]);
+    return cv_shortcut_bind(problem, &conv.shortcut, &filter, recipe, launch);
 }
 
-const cv_solver cv_solver_conv_warpgroup = {
-    .name = "conv_warpgroup", .for_gpu = true, .list_configs = list_configs, .write_recipe = write_recipe};
+const cv_solver cv_solver_conv_warpgroup = {.name = "conv_warpgroup",
+                                            .for_gpu = true,
+                                            .fuses = true,
+                                            .list_configs = list_configs,
+                                            .write_recipe = write_recipe};
