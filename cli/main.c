@@ -20,6 +20,7 @@ static const struct command {
     {"convfp16", command_conv_fp16, "The same in float16"},
     {"convbfp16", command_conv_bf16, "The same in bfloat16"},
     {"serve", command_serve, "Detect objects for Frigate"},
+    {"hipify", command_hipify, "Translate CUDA sources to HIP"},
     {"devices", command_devices, "List the devices, and say why any are missing"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };

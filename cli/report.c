@@ -34,6 +34,8 @@ static void *require(void *memory) {
 
 void *allocate(size_t count, size_t size) { return require(calloc(count ? count : 1, size)); }
 
+char *text_copy(const char *text) { return require(strdup(text)); }
+
 void *grow(void *items, size_t count, size_t size, size_t *capacity) {
     if (items && count <= *capacity) return items;
     *capacity = count + count / 2 + 1;

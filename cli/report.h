@@ -24,6 +24,7 @@ static inline bool succeeds(convoy_status status) { return status == CONVOY_OK |
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 // Gives an array that holds at least `count` items, with the content of `items`, which may be null. It ends likewise.
 void *grow(void *items, size_t count, size_t size, size_t *capacity) __attribute__((returns_nonnull));
+char *text_copy(const char *text) __attribute__((returns_nonnull));
 
 // Prints text from a user's file on one line, with anything that a terminal would act on as \xNN.
 void print_text(FILE *stream, const char *text);

@@ -85,7 +85,7 @@ static bool check(const serve_options *options, bool as_json) {
 static bool choose_folder(const char *named, char **folder) {
     const char *data = getenv("XDG_DATA_HOME"), *home = getenv("HOME");
     if (named)
-        *folder = memcpy(allocate(strlen(named) + 1, 1), named, strlen(named));
+        *folder = text_copy(named);
     else if (data && *data)
         *folder = path_join(data, "convoy/models");
     else if (home && *home)

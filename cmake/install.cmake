@@ -9,6 +9,7 @@ if(CONVOY_COMMAND)
   file(RELATIVE_PATH command_to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_target_properties(convoy PROPERTIES INSTALL_RPATH $ORIGIN/${command_to_library})
   install(TARGETS convoy)
+  install(FILES share/pytorch-masquerading.map DESTINATION ${CMAKE_INSTALL_DATADIR}/convoy)
 endif()
 
 set(package_destination ${CMAKE_INSTALL_LIBDIR}/cmake/convoy)

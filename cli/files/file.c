@@ -26,22 +26,47 @@ bool file_read(const char *path, byte_span *contents) {
 
 void file_release(byte_span contents) { free((void *)contents.data); }
 
-static bool write_and_close(FILE *file, const byte_span *parts, int count) {
+bool text_check(byte_span text) {
+    return !memchr(text.data, 0, text.size) || FAIL("it is not UTF-8 text; save it as UTF-8");
+}
+
+static bool write_and_close(FILE *file, const byte_span *parts, int count, bool is_durable) {
     for (int i = 0; i < count; i++) fwrite(parts[i].data, 1, parts[i].size, file);
-    bool written = fflush(file) == 0 && !ferror(file) && fsync(fileno(file)) == 0;
+    bool written = fflush(file) == 0 && !ferror(file) && (!is_durable || fsync(fileno(file)) == 0);
     return fclose(file) == 0 && written;
 }
 
-bool file_write(const char *path, const byte_span *parts, int count) {
+// Some users may not give a file away, and some file systems have no permissions. Neither is a reason to fail.
+static void imitate(FILE *file, const char *pattern, bool replaces_it) {
+    struct stat found;
+    if (stat(pattern, &found) != 0 || !S_ISREG(found.st_mode)) return;
+    if (replaces_it && fchown(fileno(file), found.st_uid, found.st_gid) != 0) errno = 0;
+    fchmod(fileno(file), found.st_mode & ACCESSPERMS);
+}
+
+static bool publish(const char *path, const byte_span *parts, int count, const char *pattern, bool is_durable) {
+    struct stat found;
+    if (stat(path, &found) == 0 && !S_ISREG(found.st_mode)) { // a pipe or a device is written to, and not replaced
+        FILE *file = fopen(path, "wb");
+        return (file && write_and_close(file, parts, count, false)) ||
+               FAIL("cannot write %s: %s", path, strerror(errno));
+    }
     char draft[PATH_MAX + 32];
     uint64_t tag; // not the process id, which in a container is that of the process that left the last draft behind
     if (getentropy(&tag, sizeof tag) != 0) return FAIL("cannot write %s: %s", path, strerror(errno));
     snprintf(draft, sizeof draft, "%s.%" PRIx64 ".part", path, tag);
     FILE *file = fopen(draft, "wbx");
-    if (file && write_and_close(file, parts, count) && rename(draft, path) == 0) return true;
+    if (file && pattern) imitate(file, pattern, strcmp(path, pattern) == 0);
+    if (file && write_and_close(file, parts, count, is_durable) && rename(draft, path) == 0) return true;
     failure_set("cannot write %s: %s", path, strerror(errno));
     if (file) unlink(draft);
     return false;
+}
+
+bool file_write(const char *path, const byte_span *parts, int count) { return publish(path, parts, count, NULL, true); }
+
+bool file_write_like(const char *path, byte_span contents, const char *pattern, bool is_durable) {
+    return publish(path, &contents, 1, pattern, is_durable);
 }
 
 char *path_join(const char *folder, const char *name) {

@@ -10,9 +10,20 @@ typedef struct byte_span {
     size_t size;
 } byte_span;
 
+static inline byte_span span_of(const char *text) { return (byte_span){(const unsigned char *)text, strlen(text)}; }
+
+static inline bool spans_equal(byte_span a, byte_span b) {
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
 static inline bool span_starts_with(byte_span span, const char *prefix) {
     return span.size >= strlen(prefix) && memcmp(span.data, prefix, strlen(prefix)) == 0;
 }
+
+// The size of a text's UTF-8 byte-order mark, or 0.
+static inline size_t text_mark_size(byte_span text) { return span_starts_with(text, "\xef\xbb\xbf") ? 3 : 0; }
+// Refuses UTF-16, and what is no text at all.
+bool text_check(byte_span text);
 
 // Reads a file or a pipe to its end. Release the bytes with file_release, whether or not it fails.
 bool file_read(const char *path, byte_span *contents);
@@ -20,6 +31,8 @@ void file_release(byte_span contents);
 
 // Writes the parts one after another. The file appears whole or not at all.
 bool file_write(const char *path, const byte_span *parts, int count);
+// The same, with the permissions of the file `pattern`. Only if `is_durable` does it wait for the disk.
+bool file_write_like(const char *path, byte_span contents, const char *pattern, bool is_durable);
 
 // Gives "FOLDER/NAME", to be freed.
 char *path_join(const char *folder, const char *name);

@@ -5,8 +5,6 @@
 
 #include <stdlib.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 // An empty line between others keeps its place, since a class's number is its line's.
 static void split_lines(char *text, label_list *labels) {
     for (size_t line = 0; *text; line++) {
@@ -21,10 +19,10 @@ static void split_lines(char *text, label_list *labels) {
 }
 
 static bool parse_labels(byte_span file, label_list *labels) {
-    if (memchr(file.data, 0, file.size)) return FAIL("it is not UTF-8 text; save it as UTF-8, with one label a line");
+    TRY(text_check(file));
     labels->text = memcpy(allocate(file.size + 1, 1), file.data, file.size);
     labels->names = allocate(file.size, sizeof *labels->names);
-    split_lines(labels->text + (span_starts_with(file, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0), labels);
+    split_lines(labels->text + text_mark_size(file), labels);
     return labels->count || FAIL("it has no labels");
 }
 

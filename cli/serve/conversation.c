@@ -14,7 +14,7 @@ void conversation_end(conversation *self) {
 
 void conversation_refuse(conversation *self, request_kind kind, reply *answer) {
     const char *complaint = failure_message();
-    digest content = digest_of((byte_span){(const unsigned char *)complaint, strlen(complaint)});
+    digest content = digest_of(span_of(complaint));
     if (!digests_equal(content, self->last_complaint)) print_note("refused a request: %s", complaint);
     self->last_complaint = content;
     reply_with_failure(answer, kind, complaint);

@@ -20,7 +20,7 @@ bool store_open(const char *folder, const char *endpoint, model_store *store) {
     TRY(folder_create(folder));
     store->folder = folder;
     snprintf(store->record_path, sizeof store->record_path, "%s/.in-use-%.16s.json", folder,
-             digest_of((byte_span){(const unsigned char *)endpoint, strlen(endpoint)}).text);
+             digest_of(span_of(endpoint)).text);
     return access(folder, W_OK | X_OK) == 0 || FAIL("cannot write to %s: %s", folder, strerror(errno));
 }
 

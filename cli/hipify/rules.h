@@ -1,0 +1,35 @@
+// What each CUDA name or header becomes: the built-in tables, and a project's own.
+#pragma once
+
+#include "files/file.h"
+
+typedef struct rule {
+    byte_span from, to; // a header's name keeps its "<" and ">"; `to` is empty if there is no twin
+    const char *origin; // with `line`, where the rule is written; null for one that only shields a replacement
+    int line;
+    size_t uses; // in code, if it has no twin
+} rule;
+
+typedef struct rule_set {
+    rule *items;
+    size_t count, capacity;
+    unsigned *slots; // a hash table of indices into `items`, plus one
+    size_t slot_count;
+    bool starts[256]; // the bytes with which a rule's name starts
+    int most_parts;   // of a qualified name
+    byte_span *files; // what the rules point into
+    size_t file_count;
+} rule_set;
+
+// Later files outrank earlier ones, and all outrank the built-in tables. Release the set after a failure too.
+bool rules_load(const char *const *paths, int count, rule_set *rules);
+void rules_release(rule_set *rules);
+
+// Gives null if there is none.
+rule *rules_find(const rule_set *rules, byte_span name);
+
+// Bytes beyond ASCII may be letters, and so never end a name.
+static inline bool is_name_byte(unsigned char byte) {
+    return (unsigned)((byte | 0x20) - 'a') < 26 || (unsigned)(byte - '0') < 10 || byte == '_' || byte == '$' ||
+           byte >= 0x80;
+}

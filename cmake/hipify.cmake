@@ -1,0 +1,12 @@
+# The command carries hipify's tables as text: `hipify_tables` is a source that defines NAME_map for each NAME.map.
+set(hipify_tables ${PROJECT_BINARY_DIR}/generated/hipify_tables.c)
+set(definitions "")
+foreach(name derived exceptions)
+  set(table ${PROJECT_SOURCE_DIR}/cli/hipify/${name}.map)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${table})
+  file(READ ${table} text)
+  string(REGEX REPLACE "#[^\n]*" "" text "${text}")
+  string(REPLACE "\n" "\\n\"\n\"" text "${text}")
+  string(APPEND definitions "const char ${name}_map[] = \"${text}\";\n")
+endforeach()
+file(CONFIGURE OUTPUT ${hipify_tables} CONTENT "${definitions}" @ONLY)

@@ -1,0 +1,1 @@
+"""Derives the table of `convoy hipify` from the vendors' headers."""
