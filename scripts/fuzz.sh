@@ -8,6 +8,11 @@ cmake -S . -B $build --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_C_COM
     -DCMAKE_C_FLAGS_DEBUG='-O1 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION'
 cmake --build $build --parallel "$(nproc)" --target "fuzz_$1"
 mkdir -p "$corpus"
-if [[ -e tests/fuzz/seed_$1.py ]]; then python3 "tests/fuzz/seed_$1.py" "$corpus"; fi
-"$build/tests/fuzz_$1" "$corpus" -artifact_prefix=$build/ -verbosity=0 -print_final_stats=1 "${@:2}" 2>&1 |
+if [[ -e tests/fuzz/seed_$1.py ]]; then
+    cmake -S . -B build --log-level=WARNING -DCONVOY_TESTS=ON
+    cmake --build build --parallel "$(nproc)" --target convoy_python # the seeds are the Python tests' models
+    python3 "tests/fuzz/seed_$1.py" "$corpus"
+fi
+"$build/tests/fuzz_$1" "$corpus" -artifact_prefix=$build/ -verbosity=0 -print_funcs=0 -timeout=60 -print_final_stats=1 \
+    "${@:2}" 2>&1 |
     sed '/^###### Recommended dictionary/,/^###### End/d'

@@ -1,6 +1,6 @@
 // The disk cache's reader, and what the tuner makes of an entry. An input damages one entry of a tuned model, and may
 // mend its checksum. Whatever the entry then says, the model must give the right result.
-#include "base/hash.h"
+#include "base/cache.h"
 #include "support/branches.h"
 #include "support/device.h"
 #include "support/graphs.h"
@@ -64,12 +64,17 @@ static void write_file(const char *path, const uint8_t *bytes, size_t size) {
     assert_true(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
 }
 
-static void mend(const char *path, uint8_t *bytes, size_t size) {
+typedef struct name {
+    char kind[32];
     cv_hash key;
+} name;
+
+static name parse_name(const char *path) {
+    name n;
     // NOLINTNEXTLINE(cert-err34-c): 16 digits cannot overflow
-    assert_int_equal(sscanf(strrchr(path, '-'), "-%16" SCNx64 "%16" SCNx64, &key.high, &key.low), 2);
-    const cv_hash checksum = cv_hash_bytes(key, bytes + sizeof key, size - sizeof key);
-    memcpy(bytes, &checksum, sizeof checksum);
+    int parts = sscanf(strrchr(path, '/'), "/%31[a-z]-%16" SCNx64 "%16" SCNx64, n.kind, &n.key.high, &n.key.low);
+    assert_int_equal(parts, 3);
+    return n;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -87,13 +92,27 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memcpy(damaged, whole, sizeof whole);
     for (size_t i = 0; i < size - sizeof d && i < damaged_size; i++)
         damaged[(sizeof(cv_hash) + i) % damaged_size] ^= data[sizeof d + i];
-    if (d.mends && damaged_size >= sizeof(cv_hash)) mend(path, damaged, damaged_size);
+    const name n = parse_name(path);
+    bool is_mended = d.mends >= 0xf0 && damaged_size >= sizeof(cv_hash); // seldom, since the tuner then searches
+    if (is_mended) {
+        const cv_hash checksum = cv_hash_bytes(n.key, damaged + sizeof checksum, damaged_size - sizeof checksum);
+        memcpy(damaged, &checksum, sizeof checksum);
+    }
     write_file(path, damaged, damaged_size);
 
-    tensors got;
-    run(&got);
-    int64_t count = sizeof got.features / sizeof(float);
-    assert_true(test_relative_error(got.features, expected.features, CONVOY_FLOAT32, count) < 1e-4);
+    size_t content_size;
+    void *content = cv_cache_read(n.kind, n.key, &content_size);
+    bool is_whole = damaged_size == whole_size && !memcmp(damaged, whole, whole_size);
+    assert_int_equal(content != NULL, is_mended || is_whole);
+    if (content) {
+        assert_int_equal(sizeof(cv_hash) + content_size, damaged_size);
+        assert_int_equal(memcmp(content, damaged + sizeof(cv_hash), content_size), 0);
+        tensors got;
+        run(&got);
+        int64_t count = sizeof got.features / sizeof(float);
+        assert_true(test_relative_error(got.features, expected.features, CONVOY_FLOAT32, count) < 1e-4);
+    }
+    free(content);
     write_file(path, whole, whole_size);
     return 0;
 }

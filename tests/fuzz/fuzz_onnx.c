@@ -20,9 +20,9 @@ static void choose_shapes(convoy_signature signature, convoy_shape *shapes) {
     }
 }
 
-static bool is_small(const convoy_model *model, const convoy_shape *shapes) {
+static bool is_small(const convoy_plan *plan) {
     cv_graph graph = {0};
-    bool small = cv_onnx_translate(model->onnx, shapes, NULL, &graph) == CONVOY_OK;
+    bool small = cv_onnx_translate(plan->model->onnx, plan->shapes, plan->fixed, &graph) == CONVOY_OK;
     double bytes = 0, flops = 0;
     for (int i = 0; small && i < graph.values.count; i++)
         bytes += (double)cv_tensor_bytes(&graph.values.items[i].tensor);
@@ -56,14 +56,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (convoy_model_load_bytes(data, size, &options, &model) != CONVOY_OK) return 0;
     convoy_signature signature = convoy_model_signature(model);
     convoy_shape *shapes = calloc((size_t)signature.input_count + 1, sizeof *shapes);
-    if (!shapes) abort();
+    const void **lists = (const void **)calloc((size_t)signature.input_count + 1, sizeof(void *));
+    if (!shapes || !lists) abort();
+    int64_t list[64] = {0}; // for any input that decides a shape
+    for (size_t i = 0; i < 64; i++) list[i] = (int8_t)data[size - 1 - i % size];
+    for (int i = 0; i < signature.input_count; i++) lists[i] = signature.inputs[i].dtype == CONVOY_BOOL ? NULL : list;
     choose_shapes(signature, shapes);
     convoy_plan *plan;
-    convoy_status status = convoy_plan_create(model, shapes, &plan);
+    convoy_status status = convoy_plan_create_for(model, shapes, lists, &plan);
     if (status == CONVOY_ERROR_INTERNAL) abort();
-    if (status == CONVOY_OK && is_small(model, shapes)) run(plan, data, size);
+    if (status == CONVOY_OK && is_small(plan)) run(plan, data, size);
     convoy_plan_destroy(plan);
     convoy_model_destroy(model);
     free(shapes);
+    free((void *)lists);
     return 0;
 }

@@ -5,6 +5,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 
+import conftest  # noqa: F401 (it finds the Python package, which the tests import)
+import test_fault_cases
 import test_onnx_files
 import test_onnx_operators
 import test_varying_sizes
@@ -15,6 +17,7 @@ models = [
     *(test_onnx_files.typed_weights(dtype) for dtype in test_onnx_files.STORED_TYPES),
     test_onnx_files.sparse_weights([[0, 1], [1, 2]]),
     test_onnx_files.nested_functions(),
+    test_fault_cases.reshaper(),
 ]
 for number, model in enumerate(models):
     (Path(sys.argv[1]) / f"seed_{number}").write_bytes(model.SerializeToString())
