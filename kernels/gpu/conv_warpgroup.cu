@@ -4,6 +4,7 @@
 // multiplies while another stores; a warpgroup has STRIPS strips of 64 pixels. With KEEPS_WEIGHTS the block's weights
 // stay in shared memory, and otherwise they pass through the ring too. A shortcut's rounds follow the others.
 #include "gpu/conv_input.h"
+#include "gpu/filter.h"
 #include "gpu/ring.h"
 
 CV_DECLARE_FORMULA(epilogue, EPILOGUE_, CV_AT_OPERANDS);
@@ -12,9 +13,11 @@ constexpr cv_stage_pair stages = CV_SIZES;
 constexpr cv_stage stage = stages.conv;
 constexpr int multipliers = TEAMS * TEAM_SIZE, tile_pixels = 64 * STRIPS * TEAM_SIZE;
 constexpr int tiles = (stage.images * stage.out_height * stage.out_width + tile_pixels - 1) / tile_pixels;
-constexpr int chunks = stage.taps_y * stage.taps_x * ((stage.channels + 7) / 8), main_rounds = (chunks + 7) / 8;
-constexpr int shortcut_chunks = stages.fused.channels / 8, rounds = main_rounds + (shortcut_chunks + 7) / 8;
-constexpr int input_bytes = tile_pixels * 128, weight_bytes = COLUMNS * 128;
+constexpr int chunks = stage.taps_y * stage.taps_x * ((stage.channels + chunk_channels - 1) / chunk_channels),
+              main_rounds = (chunks + 7) / 8;
+constexpr int shortcut_chunks = stages.fused.channels / chunk_channels,
+              rounds = main_rounds + (shortcut_chunks + 7) / 8;
+constexpr int input_bytes = tile_pixels * 128, weight_bytes = COLUMNS * 128 * (1 + EXACT);
 
 struct shared_memory {
     char inputs[BUFFERS][input_bytes];
@@ -60,31 +63,86 @@ static CV_DEVICE void fill_buffers(const cv_pointers &p, shared_memory &shared) 
     cv_copy_wait<0>();
 }
 
+// Floats pass through registers, to be rounded to tf32 or, for an EXACT result, split as in multiply.h. `started` is
+// called once the products are under way.
+template <int steps, class Started>
+static CV_DEVICE void multiply_floats(const char *inputs, unsigned weights, float (&sums)[STRIPS][COLUMNS / 2],
+                                      Started started) {
+    const int lane = cv_thread() % 32, row = cv_thread() / 32 % 4 * 16 + lane % 16;
+    cv_chunk high[steps * STRIPS], low[steps * STRIPS];
+#pragma unroll
+    for (int i = 0; i < steps * STRIPS; i++) {
+        const cv_chunk x =
+            cv_load_matrices(inputs + i % STRIPS * 8192 + row * 128 + ((i / STRIPS * 2 + lane / 16) ^ row % 8) * 16);
+#pragma unroll
+        for (int w = 0; w < 4; w++) {
+            cv_warpgroup_settle(high[i].words[w] = EXACT ? cv_tf32_high(x.words[w]) : cv_nearest_tf32(x.words[w]));
+            if (EXACT) cv_warpgroup_settle(low[i].words[w] = cv_tf32_low(x.words[w]));
+        }
+    }
+    float parts[STRIPS][COLUMNS / 2] = {}, (&into)[STRIPS][COLUMNS / 2] = EXACT ? parts : sums;
+    settle(into);
+    cv_warpgroup_begin();
+#pragma unroll
+    for (int i = 0; i < steps * STRIPS && EXACT; i++) {
+        cv_warpgroup_multiply_tf32<COLUMNS>(into[i % STRIPS], low[i], weights + i / STRIPS * 32);
+        cv_warpgroup_multiply_tf32<COLUMNS>(into[i % STRIPS], high[i], weights + COLUMNS * 128 + i / STRIPS * 32);
+    }
+#pragma unroll
+    for (int i = 0; i < steps * STRIPS; i++)
+        cv_warpgroup_multiply_tf32<COLUMNS>(into[i % STRIPS], high[i], weights + i / STRIPS * 32);
+    cv_warpgroup_commit();
+    started();
+    cv_warpgroup_wait<0>();
+    settle(into);
+#pragma unroll
+    for (int i = 0; i < STRIPS * COLUMNS / 2 && EXACT; i++)
+        sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)] += parts[i / (COLUMNS / 2)][i % (COLUMNS / 2)];
+}
+
+template <int number>
+struct constant {
+    static constexpr int value = number;
+};
+
 // Adds up one tile. It passes the turn on as soon as it has seen all of the tile's buffers filled.
 static CV_DEVICE void multiply_tile(shared_memory &shared, int team, int member, ring_place &place,
                                     float (&sums)[STRIPS][COLUMNS / 2]) {
+    constexpr bool is_float = sizeof(OPERAND) == 4;
     const bool speaks_for_warp = cv_thread() % 32 == 0;
     int last_buffer = 0;
-    auto multiply_round = [&](int round, int steps) {
+    auto multiply_round = [&](int round, auto step_count) {
+        constexpr int steps = decltype(step_count)::value;
         cv_barrier_wait(&shared.filled[place.buffer], place.parity);
-        const unsigned inputs = cv_shared_address(shared.inputs[place.buffer]) + member * STRIPS * 8192;
+        const char *inputs = shared.inputs[place.buffer] + member * STRIPS * 8192;
         const unsigned weights = cv_shared_address(shared.weights[KEEPS_WEIGHTS ? round : place.buffer]);
-        cv_warpgroup_begin();
+        auto pass_turn = [&] {
+            if (TEAMS > 1 && round == rounds - 1 && speaks_for_warp)
+                cv_barrier_arrive(&shared.turns[(team + 1) % TEAMS]);
+        };
+        if constexpr (is_float) {
+            multiply_floats<steps>(inputs, weights, sums, pass_turn);
+            if (speaks_for_warp) cv_barrier_arrive(&shared.emptied[place.buffer]);
+        } else {
+            cv_warpgroup_begin();
 #pragma unroll
-        for (int i = 0; i < steps * STRIPS; i++)
-            cv_warpgroup_multiply<COLUMNS, cv_same<OPERAND, cv_bfloat16>>(
-                sums[i % STRIPS], inputs + i % STRIPS * 8192 + i / STRIPS * 32, weights + i / STRIPS * 32);
-        cv_warpgroup_commit();
-        if (TEAMS > 1 && round == rounds - 1 && speaks_for_warp) cv_barrier_arrive(&shared.turns[(team + 1) % TEAMS]);
-        cv_warpgroup_wait<1>();
-        if (round && speaks_for_warp) cv_barrier_arrive(&shared.emptied[last_buffer]);
+            for (int i = 0; i < steps * STRIPS; i++)
+                cv_warpgroup_multiply<COLUMNS, cv_same<OPERAND, cv_bfloat16>>(
+                    sums[i % STRIPS], cv_shared_address(inputs) + i % STRIPS * 8192 + i / STRIPS * 32,
+                    weights + i / STRIPS * 32);
+            cv_warpgroup_commit();
+            pass_turn();
+            cv_warpgroup_wait<1>();
+            if (round && speaks_for_warp) cv_barrier_arrive(&shared.emptied[last_buffer]);
+        }
         last_buffer = place.buffer;
         place.advance();
     };
     settle(sums);
 #pragma unroll 1
-    for (int round = 0; round < rounds - 1; round++) multiply_round(round, 4);
-    multiply_round(rounds - 1, ((shortcut_chunks ? shortcut_chunks : chunks) - 1) % 8 / 2 + 1);
+    for (int round = 0; round < rounds - 1; round++) multiply_round(round, constant<4>());
+    multiply_round(rounds - 1, constant<((shortcut_chunks ? shortcut_chunks : chunks) - 1) % 8 / 2 + 1>());
+    if (is_float) return;
     cv_warpgroup_wait<0>();
     settle(sums);
     if (speaks_for_warp) cv_barrier_arrive(&shared.emptied[last_buffer]);

@@ -22,7 +22,8 @@ typedef struct cv_filter {
     int group_step, output_step, channel_step, row_step, column_step; // in the source
     int is_transposed, source_taps_y, source_taps_x;
     int order, padded_outputs, runs, chunks, tap_channels;
-    int width; // the tiles of a piece, or the outputs of a block
+    int width;          // the tiles of a piece, or the outputs of a block
+    int has_remainders; // in rounds: each is followed by one of what its floats lose by becoming tf32
 } cv_filter;
 
 typedef struct cv_filter_chunk {
@@ -61,8 +62,9 @@ CV_FILTER_FUNCTION void cv_filter_places(const cv_filter *f, cv_filter_chunk chu
                 chunk.number % 4 * 4 + output % 2;
     } else if (f->order == CV_ORDER_ROUNDS) {
         const int row = output % f->width / 32 * 32 + output / 2 % 4 * 8 + output / 8 % 4 * 2 + output % 2;
-        first = ((output / f->width * (f->chunks / 8) + chunk.number / 8) * f->width + row) * 32 +
-                (chunk.number % 8 ^ row % 8) * 4;
+        first =
+            ((output / f->width * (f->chunks / 8) + chunk.number / 8) * (1 + f->has_remainders) * f->width + row) * 32 +
+            (chunk.number % 8 ^ row % 8) * 4;
     }
     for (int i = 0; i < 4; i++) places[i] = first + (f->order == CV_ORDER_TILES ? i / 2 * 128 + i % 2 * 2 : i);
 }
@@ -70,4 +72,21 @@ CV_FILTER_FUNCTION void cv_filter_places(const cv_filter *f, cv_filter_chunk chu
 // The bits of a float, changed so that the matrix units, which ignore the last 13, get the nearest tf32 number.
 CV_FILTER_FUNCTION unsigned cv_nearest_tf32(unsigned bits) {
     return (bits & 0x7fffffffU) < 0x7f000000U ? bits + 0x1000U : bits;
+}
+
+// A float as the sum of two tf32 numbers.
+CV_FILTER_FUNCTION unsigned cv_tf32_high(unsigned bits) { return (bits + 0x1000U) & ~0x1fffU; }
+CV_FILTER_FUNCTION unsigned cv_tf32_low(unsigned bits) {
+    union {
+        unsigned bits;
+        float value;
+    } whole = {bits}, high = {cv_tf32_high(bits)};
+    whole.value -= high.value;
+    return whole.bits;
+}
+
+// Stores the word of a chunk that belongs at `place`.
+CV_FILTER_FUNCTION void cv_filter_store(const cv_filter *f, int rounds_to_tf32, unsigned word, unsigned *place) {
+    *place = f->has_remainders ? cv_tf32_high(word) : rounds_to_tf32 ? cv_nearest_tf32(word) : word;
+    if (f->has_remainders) place[f->width * 32LL] = cv_tf32_low(word);
 }

@@ -24,11 +24,10 @@ CV_KERNEL(THREADS, 1) pack_filter(const cv_pointers p, const cv_filter sizes) {
     for (int i = 0; i < count; i++)
         values[i] = offsets[i] == CV_NO_WEIGHT ? 0 : cv_widen(((const SOURCE *)p.at[0])[offsets[i]]);
     const auto run = cv_run<OPERAND, count>::of(values);
-    if (f.order != CV_ORDER_TILES) {
+    if (f.order != CV_ORDER_TILES && !ROUNDS_TO_TF32 && !f.has_remainders) {
         ((cv_chunk *)p.at[1])[places[0] / 4] = {{run.words[0], run.words[1], run.words[2], run.words[3]}};
         return;
     }
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-        ((unsigned *)p.at[1])[places[i]] = ROUNDS_TO_TF32 ? cv_nearest_tf32(run.words[i]) : run.words[i];
+    for (int i = 0; i < 4; i++) cv_filter_store(&f, ROUNDS_TO_TF32, run.words[i], (unsigned *)p.at[1] + places[i]);
 }

@@ -65,8 +65,9 @@ template <int batches_left>
 CV_DEVICE void cv_warpgroup_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(batches_left) : "memory");
 }
-// Keeps the compiler's uses of a sum on this side of the calls above.
+// Keeps the compiler's uses of a sum or an operand on this side of the calls above.
 CV_DEVICE void cv_warpgroup_settle(float &sum) { asm volatile("" : "+f"(sum)::"memory"); }
+CV_DEVICE void cv_warpgroup_settle(unsigned &word) { asm volatile("" : "+r"(word)::"memory"); }
 
 // clang-format off
 #define CV_NAMES_32 "%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17"
@@ -95,7 +96,15 @@ CV_DEVICE void cv_warpgroup_settle(float &sum) { asm volatile("" : "+f"(sum)::"m
     else if constexpr (columns == (n) && is_bfloat) CV_WGMMA(n, "bf16", "0"); \
     else if constexpr (columns == (n) && plane_bytes) CV_WGMMA(n, "f16", "1"); \
     else if constexpr (columns == (n)) CV_WGMMA(n, "f16", "0")
+#define CV_WGMMA_TF32_CASE(n, names) \
+    if constexpr (columns == (n)) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32 {" CV_NAMES_##n "}, {" names "}, %1, 1, 1, 1;" \
+                 : "+l"(unused), "+l"(b), CV_SUMS_##n : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]))
 // clang-format on
+
+CV_DEVICE unsigned long long cv_describe_operand(unsigned address, int plane_bytes) {
+    return 1ULL << 62 | 64ULL << 32 | (plane_bytes ? plane_bytes / 16ULL : 1) << 16 | address >> 4;
+}
 
 // Adds A B^T to a tile of 64 x `columns`, where the rows of A and B are 16 halves or bfloats long. The operands are
 // given by the shared addresses of their first elements. Rows are 128 bytes apart, and every address has its bits 4 to
@@ -104,8 +113,7 @@ CV_DEVICE void cv_warpgroup_settle(float &sum) { asm volatile("" : "+f"(sum)::"m
 // next 64 are that much further on.
 template <int columns, bool is_bfloat, int plane_bytes = 0>
 CV_DEVICE void cv_warpgroup_multiply(float (&sums)[columns / 2], unsigned a_address, unsigned b_address) {
-    constexpr unsigned long long layout = 1ULL << 62 | 64ULL << 32 | (plane_bytes ? plane_bytes / 16ULL : 1) << 16;
-    unsigned long long a = layout | a_address >> 4, b = layout | b_address >> 4;
+    unsigned long long a = cv_describe_operand(a_address, plane_bytes), b = cv_describe_operand(b_address, plane_bytes);
     CV_WGMMA_CASE(32);
     CV_WGMMA_CASE(64);
     CV_WGMMA_CASE(96);
@@ -114,4 +122,18 @@ CV_DEVICE void cv_warpgroup_multiply(float (&sums)[columns / 2], unsigned a_addr
     CV_WGMMA_CASE(192);
     CV_WGMMA_CASE(224);
     CV_WGMMA_CASE(256);
+}
+
+// The same for rows of 8 tf32 numbers, with each warp's 16 rows of A in registers, as cv_multiply_tf32 takes them.
+template <int columns>
+CV_DEVICE void cv_warpgroup_multiply_tf32(float (&sums)[columns / 2], const cv_chunk &a, unsigned b_address) {
+    unsigned long long unused = 0, b = cv_describe_operand(b_address, 0);
+    CV_WGMMA_TF32_CASE(32, "%18,%19,%20,%21");
+    CV_WGMMA_TF32_CASE(64, "%34,%35,%36,%37");
+    CV_WGMMA_TF32_CASE(96, "%50,%51,%52,%53");
+    CV_WGMMA_TF32_CASE(128, "%66,%67,%68,%69");
+    CV_WGMMA_TF32_CASE(160, "%82,%83,%84,%85");
+    CV_WGMMA_TF32_CASE(192, "%98,%99,%100,%101");
+    CV_WGMMA_TF32_CASE(224, "%114,%115,%116,%117");
+    CV_WGMMA_TF32_CASE(256, "%130,%131,%132,%133");
 }

@@ -67,6 +67,7 @@ inline void cv_barrier_wait(cv_barrier *barrier, int parity) {
 inline void cv_warpgroup_begin() { cv_sync_warp(); }
 inline void cv_warpgroup_commit() { sim->product_commit(); }
 inline void cv_warpgroup_settle(float &) {}
+inline void cv_warpgroup_settle(unsigned &) {}
 
 template <int batches_left>
 inline void cv_warpgroup_wait() {
@@ -78,4 +79,15 @@ template <int columns, bool is_bfloat, int plane_bytes = 0>
 inline void cv_warpgroup_multiply(float (&sums)[columns / 2], unsigned a_address, unsigned b_address) {
     static_assert(columns % 32 == 0 && columns >= 32 && columns <= 256, "no such instruction");
     sim->product_start({sums, a_address, b_address, columns, is_bfloat ? SIM_BFLOATS : SIM_HALVES, plane_bytes, 0});
+}
+
+template <int columns>
+inline void cv_warpgroup_multiply_tf32(float (&sums)[columns / 2], const cv_chunk &a, unsigned b_address) {
+    static_assert(columns % 32 == 0 && columns >= 32 && columns <= 256, "no such instruction");
+    const int lane = cv_thread() % 32;
+    auto word = [&](unsigned address) { return *(const unsigned *)(sim->shared + (address ^ (address >> 3 & 0x70))); };
+    for (int i = 0; i < columns / 8; i++) {
+        const unsigned first = b_address + (i * 8 + lane / 4) * 128 + lane % 4 * 4;
+        cv_multiply_tf32(sums + 4 * i, a, word(first), word(first + 16));
+    }
 }

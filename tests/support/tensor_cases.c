@@ -41,6 +41,7 @@ static const conv_case dense_cases[] = {
 // What training adds. These are never fused with other nodes.
 static const conv_case dense_training_cases[] = {
     {"run-time weights", 2, 40, 7, 9, 72, SQUARE(3, 1), 1, TEST_CHANNELS_LAST, F16, .kind = RUN_TIME_WEIGHTS},
+    {"fp32 run-time weights", 2, 44, 9, 8, 40, SQUARE(3, 1), 1, TEST_CHANNELS_LAST, .kind = RUN_TIME_WEIGHTS},
     {"transposed", 1, 48, 6, 7, 40, WINDOW(3, 4, 2, 1, 1, 3, 0, 1), 2, TEST_CHANNELS_LAST, F16, .has_epilogue = true,
      .kind = TRANSPOSED},
     {"transposed 1x1", 2, 32, 5, 4, 19, SQUARE(1, 2), 1, TEST_CHANNELS_LAST, F16, .kind = TRANSPOSED_AT_RUN_TIME},
@@ -168,7 +169,7 @@ static void add_sources(test_suite *suite, test_case_options options) {
     }
 }
 
-static void add_shortcuts(test_suite *suite, int count, test_case_options options) {
+static void add_shortcuts(test_suite *suite, test_case_options options) {
     static const conv_case pairs[][2] = {
         {{"", 3, 72, 21, 26, 80, SQUARE(1, 2), 1, F16}, {"strided", 3, 40, 11, 13, 80, SQUARE(1, 1), 1, F16}},
         {{"", 2, 136, 9, 10, 44, SQUARE(1, 1), 1, F16}, {"beside 3x3", 2, 24, 9, 10, 44, SQUARE(3, 1), 1, F16}},
@@ -180,7 +181,7 @@ static void add_shortcuts(test_suite *suite, int count, test_case_options option
                                               {.kind = CV_TERM_CONSTANT},
                                               {.kind = CV_TERM_MAX, .args = {2, 3}}}};
     options.layouts = TEST_CHANNELS_LAST;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < CV_COUNT(pairs); i++) {
         test_graph *g = test_case_start(suite, "%s with a shortcut, %s", options.solver, pairs[i][1].name);
         int shortcut = add_conv(g, &pairs[i][0]);
         add_conv(g, &pairs[i][1]);
@@ -240,13 +241,13 @@ void test_add_tensor_cases(test_suite *suite, int most_configs) {
     add_picture(suite, 5, 1, options);
     add_sources(suite, options);
     add_sinks(suite, options);
-    add_shortcuts(suite, 3, options);
+    add_shortcuts(suite, options);
 
-    options.solver = "conv_warpgroup", options.may_not_apply = true; // it takes only aligned 16-bit inputs
+    options.solver = "conv_warpgroup", options.may_not_apply = true; // it takes only aligned inputs
     if (!target->has_warpgroups) return;
     add_dense(suite, options);
     options.may_not_apply = false;
-    add_shortcuts(suite, 2, options);
+    add_shortcuts(suite, options);
     options.solver = "gradient_warpgroup";
     add_table(suite, aligned_gradient_cases, CV_COUNT(aligned_gradient_cases), options);
 }

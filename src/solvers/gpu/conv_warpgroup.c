@@ -28,12 +28,15 @@ static bool describe(const cv_problem *problem, warpgroup_conv *both) {
     return !problem->general && problem->target->has_warpgroups &&
            (problem->node_count > 1 ? cv_shortcut_describe(problem, &both->shortcut, conv)
                                     : cv_tile_describe(problem, 0, conv)) &&
-           conv->operand_bytes == 2 && conv->is_chunked && cv_tile_view_as_matrix(conv);
+           conv->is_chunked && cv_tile_view_as_matrix(conv);
 }
 
 static int64_t count_rounds(const cv_tile_conv *conv) {
-    return cv_divide_up((int64_t)conv->stage.sizes.taps_y * conv->stage.sizes.taps_x * conv->pixel_channels, 64);
+    return cv_divide_up(
+        (int64_t)conv->stage.sizes.taps_y * conv->stage.sizes.taps_x * conv->pixel_channels * conv->operand_bytes, 128);
 }
+
+static bool is_exact(const cv_tile_conv *conv) { return conv->multiplies > 1; }
 
 static layout lay_out(const warpgroup_conv *both, const int *numbers) {
     const cv_tile_conv *conv = &both->tile;
@@ -44,7 +47,7 @@ static layout lay_out(const warpgroup_conv *both, const int *numbers) {
     l.tiles = cv_divide_up((int64_t)s->images * s->out_height * s->out_width, l.tile_pixels);
     l.tile_blocks =
         cv_smaller(l.tiles, cv_larger(conv->target->processors / (l.channel_blocks * cv_stage_parts(s)), 1));
-    int64_t weight_bytes = 128LL * numbers[COLUMNS],
+    int64_t weight_bytes = 128LL * numbers[COLUMNS] * (1 + is_exact(conv)),
             buffer_bytes = 128LL * l.tile_pixels + (numbers[KEEPS_WEIGHTS] ? 0 : weight_bytes);
     int64_t fixed_bytes = (numbers[KEEPS_WEIGHTS] ? l.rounds * weight_bytes : 0) + 4LL * numbers[COLUMNS] +
                           256; // with the bias and barriers
@@ -60,23 +63,30 @@ static cv_block_work count_work(const cv_tile_conv *conv, const int *numbers, co
     const cv_node *node = conv->stage.node;
     int operands = node->input_count - CV_CONV_OPERANDS, warpgroups = 1 + numbers[TEAMS] * numbers[TEAM_SIZE];
     double rounds = (double)l->rounds, outputs = l->tile_pixels * numbers[COLUMNS] / rounds,
-           weight_bytes = 128.0 * numbers[COLUMNS];
+           weight_bytes = 128.0 * numbers[COLUMNS] * (1 + is_exact(conv)), output_bytes = outputs * conv->operand_bytes;
     double finishing = outputs / 128 * (2 + operands + (node->op.formula ? node->op.formula->count : 0)) / 2;
     double strips = numbers[STRIPS] * numbers[TEAM_SIZE],
            streamed = 128.0 * l->tile_pixels + (numbers[KEEPS_WEIGHTS] ? 0 : weight_bytes);
-    return (cv_block_work){
-        .blocks = (double)(l->channel_blocks * l->tile_blocks * cv_stage_parts(&conv->stage.sizes)),
-        .rounds = rounds * (double)cv_divide_up(l->tiles, l->tile_blocks),
-        .threads = 128 * warpgroups,
-        .registers = (int)cv_smaller(512LL / warpgroups / 8 * 8, 248),
-        .shared_bytes = l->shared_bytes,
-        .weight_bytes = numbers[KEEPS_WEIGHTS] ? rounds * weight_bytes : 0,
-        .multiplies = strips * numbers[COLUMNS] * 2 / 6.4 / warpgroups,
-        .instructions = (60 + strips * 32 + finishing) / warpgroups,
-        .shared_clocks = (strips * (8192 + weight_bytes) + streamed + outputs * 4 * (1 + operands)) / 128,
-        .read_bytes = streamed + outputs * 2 * operands,
-        .written_bytes = outputs * 2,
-        .exchanges = numbers[TEAMS] > 1 ? 0 : (finishing + 600 / rounds) / 16}; // the pause between tiles
+    // The matrix units pause unless another warpgroup has work for them.
+    double between_tiles = numbers[TEAMS] > 1 ? 0 : finishing + 600 / rounds;
+    double between_rounds = conv->operand_bytes == 2
+                                ? 0
+                                : (150 + (is_exact(conv) ? numbers[STRIPS] * numbers[COLUMNS] * 2 : 0)) /
+                                      (numbers[TEAM_SIZE] > 1 ? 4.0 : 1);
+    return (cv_block_work){.blocks = (double)(l->channel_blocks * l->tile_blocks * cv_stage_parts(&conv->stage.sizes)),
+                           .rounds = rounds * (double)cv_divide_up(l->tiles, l->tile_blocks),
+                           .threads = 128 * warpgroups,
+                           .registers = (int)cv_smaller(512LL / warpgroups / 8 * 8, 248),
+                           .shared_bytes = l->shared_bytes,
+                           .weight_bytes = numbers[KEEPS_WEIGHTS] ? rounds * weight_bytes : 0,
+                           .multiplies = strips * numbers[COLUMNS] * 2 * conv->multiplies / 6.4 / warpgroups,
+                           .instructions = (60 + strips * 32 + finishing) / warpgroups,
+                           .shared_clocks = (strips * (8192 + 128.0 * numbers[COLUMNS] * conv->multiplies) + streamed +
+                                             output_bytes * 2 * (1 + operands)) /
+                                            128,
+                           .read_bytes = streamed + output_bytes * operands,
+                           .written_bytes = output_bytes,
+                           .exchanges = (between_tiles + between_rounds) / 16};
 }
 
 static convoy_status offer(const warpgroup_conv *both, cv_config config, cv_config_list *configs) {
@@ -84,7 +94,10 @@ static convoy_status offer(const warpgroup_conv *both, cv_config config, cv_conf
     const int *numbers = config.numbers;
     int sums = numbers[STRIPS] * numbers[COLUMNS] / 2, operands = conv->stage.node->input_count - CV_CONV_OPERANDS;
     int multipliers = numbers[TEAMS] * numbers[TEAM_SIZE];
-    if (sums + cv_larger(operands * sums / 2 + 24, 40) > multiplier_registers[multipliers] ||
+    int floats =
+        conv->operand_bytes == 2 ? 0 : 16 * numbers[STRIPS] + (is_exact(conv) ? 16 * numbers[STRIPS] + sums : 0);
+    if (sums + floats + cv_larger(operands * sums * conv->operand_bytes / 4 + 24, 40) >
+            multiplier_registers[multipliers] ||
         numbers[STRIPS] * numbers[TEAM_SIZE] > 4)
         return CONVOY_OK;
     if (numbers[COLUMNS] / 2 + 32 > 512 / (1 + multipliers))
@@ -114,7 +127,8 @@ static cv_filter filter_of(const cv_tile_conv *conv, int columns) {
     cv_filter filter = cv_filter_of(&conv->stage);
     filter.order = CV_ORDER_ROUNDS, filter.width = columns,
     filter.padded_outputs = (int)cv_round_up(filter.outputs, columns);
-    filter.runs = 1, filter.chunks = 8 * (int)count_rounds(conv), filter.tap_channels = conv->pixel_channels;
+    filter.has_remainders = is_exact(conv), filter.runs = 1, filter.chunks = 8 * (int)count_rounds(conv),
+    filter.tap_channels = conv->pixel_channels;
     return filter;
 }
 
@@ -131,6 +145,7 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     launch->geometry = (cv_geometry){
         {l.channel_blocks, l.tile_blocks, cv_stage_parts(&sizes.conv)}, 128 * (1 + multipliers), l.shared_bytes};
     cv_gpu_define(launch, "COLUMNS", numbers[COLUMNS]);
+    cv_gpu_define(launch, "EXACT", is_exact(&conv.tile));
     cv_gpu_define(launch, "STRIPS", numbers[STRIPS]);
     cv_gpu_define(launch, "TEAM_SIZE", numbers[TEAM_SIZE]);
     cv_gpu_define(launch, "TEAMS", numbers[TEAMS]);

@@ -59,8 +59,7 @@ static void fill_chunk(const packing_numbers *n, const cv_value *weights, cv_fil
             cv_store_float(&elements, n->operand, i,
                            cv_load_float(weights->constant, weights->tensor.dtype, offsets[i]));
     cv_filter_places(&n->filter, chunk, places);
-    for (int i = 0; i < 4; i++)
-        packed[places[i]] = n->rounds_to_tf32 ? cv_nearest_tf32(elements.words[i]) : elements.words[i];
+    for (int i = 0; i < 4; i++) cv_filter_store(&n->filter, n->rounds_to_tf32, elements.words[i], packed + places[i]);
 }
 
 static int count_parts(const cv_filter *filter) { return filter->groups * filter->spread_y * filter->spread_x; }
@@ -98,8 +97,11 @@ static convoy_status add_packing_launch(const cv_problem *problem, const cv_stag
 convoy_status cv_filter_pack(const cv_problem *problem, const cv_staged_node *stage, const cv_filter *filter,
                              convoy_dtype operand, cv_recipe *recipe, cv_argument *argument) {
     packing_numbers n = {*filter, operand,
-                         operand == CONVOY_FLOAT32 && filter->order == CV_ORDER_TILES && problem->graph->allows_tf32};
-    int64_t bytes = (int64_t)count_parts(filter) * filter->padded_outputs * filter->runs * filter->chunks * 16;
+                         operand == CONVOY_FLOAT32 &&
+                             (filter->order == CV_ORDER_TILES || filter->order == CV_ORDER_ROUNDS) &&
+                             problem->graph->allows_tf32};
+    int64_t bytes = (int64_t)count_parts(filter) * filter->padded_outputs * filter->runs * filter->chunks * 16 *
+                    (1 + filter->has_remainders);
     if (!weights_of(stage)->constant) {
         CV_TRY(cv_recipe_add_workspace(recipe, bytes, argument));
         return add_packing_launch(problem, stage, &n, *argument, recipe);
