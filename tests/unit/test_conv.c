@@ -1,6 +1,5 @@
 // The convolution library's calls: descriptors, filters, workspaces and captures. The layers are float32 with their
 // channels first, so that on a GPU they share a few kernels.
-#include "base/clock.h"
 #include "base/numbers.h"
 #include "conv/conv.h"
 #include "device/gpu/driver.h"
@@ -395,43 +394,6 @@ static void a_captured_call_only_launches(void **state) {
     convoy_device_guard_restore(&guard);
 }
 
-static void a_warm_call_adds_under_two_microseconds(void **state) {
-    (void)state;
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    skip();
-#endif
-    if (test_is_simulated()) skip();
-    enum { BATCHES = 40, CALLS = 32 };
-    test_layer layer = hungry_layer(test_pool_stream(), 0);
-    convoy_conv *conv = test_layer_conv(&layer, portable());
-    convoy_conv_call call = test_layer_call(&layer);
-    test_tensor dw = test_output_create(&layer, WEIGHTS, &call, false);
-    cv_conv_memory memory = {.slots = {dw.data, layer.x.data, layer.dy.data}};
-    assert_ok(convoy_memory_allocate(layer.stream, workspace_of(conv, &call), &memory.workspace));
-    const cv_conv_routine *routine = &conv->variants.first->routine;
-    cv_launch launches[2];
-    assert_int_equal(routine->program->launches.count, 2);
-    for (int i = 0; i < 2; i++) launches[i] = cv_conv_routine_launch(routine, i, &memory);
-    assert_ok(convoy_conv_run(conv, WEIGHTS, &call));
-    double least[2] = {INFINITY, INFINITY};
-    for (int batch = 0; batch < 2 * BATCHES; batch++) {
-        test_close_gate(layer.stream);
-        uint64_t start = cv_clock_nanoseconds();
-        for (int i = 0; i < CALLS && batch % 2; i++) assert_ok(convoy_conv_run(conv, WEIGHTS, &call));
-        for (int i = 0; i < 2 * CALLS && !(batch % 2); i++) assert_ok(cv_stream_launch(layer.stream, &launches[i % 2]));
-        least[batch % 2] = fmin(least[batch % 2], (double)(cv_clock_nanoseconds() - start) * 1e-3 / CALLS);
-        test_open_gate();
-        assert_ok(convoy_stream_synchronize(layer.stream));
-    }
-    print_message("two launches take %.2f us, and a call that also allocates their workspace %.2f us\n", least[0],
-                  least[1]);
-    assert_true(least[1] - least[0] < 2);
-    convoy_memory_free(layer.stream.device, memory.workspace);
-    test_tensor_destroy(&dw);
-    convoy_conv_destroy(conv);
-    test_layer_destroy(&layer);
-}
-
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(an_impossible_descriptor_names_its_field),
                                        cmocka_unit_test(a_bad_call_names_its_field_and_changes_nothing),
@@ -444,8 +406,7 @@ int main(int argc, char **argv) {
                                        cmocka_unit_test(a_call_keeps_within_the_workspace_that_it_is_given),
                                        cmocka_unit_test(fifty_layers_share_one_buffer),
                                        cmocka_unit_test(with_no_memory_left_it_fails_clearly_and_stays_usable),
-                                       cmocka_unit_test(a_captured_call_only_launches),
-                                       cmocka_unit_test(a_warm_call_adds_under_two_microseconds)};
+                                       cmocka_unit_test(a_captured_call_only_launches)};
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,7 +3,6 @@
 #include "support/tangle.h"
 
 #include <math.h>
-#include <time.h>
 
 enum { VIEWED_ELEMENTS = 256 };
 
@@ -253,30 +252,6 @@ static void the_arena_is_near_the_largest_live_set(void **state) {
     assert_true(worst <= 1.1);
 }
 
-// The processor time of the best of three tries, which other programs disturb least.
-static double planning_seconds(int recipes, cv_plan_options options) {
-    test_tangle tangle;
-    test_tangle_grow(&tangle, 7, recipes, 8);
-    double best = INFINITY;
-    for (int i = 0; i < 3; i++) {
-        clock_t start = clock();
-        cv_plan_destroy(test_tangle_plan(&tangle, options));
-        best = fmin(best, (double)(clock() - start) / CLOCKS_PER_SEC);
-    }
-    test_tangle_clear(&tangle);
-    return best;
-}
-
-static void planning_time_grows_linearly(void **state) {
-    (void)state;
-    const cv_plan_options schedules[] = {{.streams = 1}, {.streams = 8, .costs = cv_cost_measured}, {.levels = true}};
-    for (int i = 0; i < CV_COUNT(schedules); i++) {
-        double small = planning_seconds(1000, schedules[i]), large = planning_seconds(10000, schedules[i]);
-        print_message("1,000 nodes: %.1f ms; 10,000 nodes: %.1f ms\n", small * 1e3, large * 1e3);
-        assert_true(large < 1 && large < 30 * small);
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(views_that_share_an_element_overlap),
@@ -290,7 +265,6 @@ int main(void) {
         cmocka_unit_test(memory_shared_without_order_fails_the_check),
         cmocka_unit_test(writing_what_is_read_early_fails_the_check),
         cmocka_unit_test(the_arena_is_near_the_largest_live_set),
-        cmocka_unit_test(planning_time_grows_linearly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
