@@ -17,6 +17,8 @@ CV_KERNEL(reduce);
 CV_KERNEL(normalize);
 CV_KERNEL(gather);
 CV_KERNEL(resample);
+CV_KERNEL(sample);
+CV_KERNEL(scan);
 CV_KERNEL(chain);
 CV_KERNEL(winograd);
 CV_KERNEL(pack);

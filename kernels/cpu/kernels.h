@@ -2,6 +2,7 @@
 // Steps and offsets count elements.
 #pragma once
 
+#include "base/numbers.h"
 #include "device/device.h"
 #include "graph/operators.h"
 
@@ -9,6 +10,7 @@ enum {
     CV_CPU_VIEWS = CV_MAX_OPERANDS + 1, // a formula's operands and its result
     CV_CPU_BATCH_AXES = CONVOY_MAX_RANK - 2,
     CV_CPU_MAX_STAGES = 4,
+    CV_CPU_LINE_FLOATS = 16,        // in a cache line
     CV_CPU_PLANAR_CHANNELS = 4,     // output channels that a planar chain sums at once
     CV_CPU_MAX_WINOGRAD_TILES = 64, // in a block
     CV_CPU_TILE_GROUP = 4,          // tiles that share one transformation of taps in registers
@@ -68,6 +70,16 @@ typedef struct cv_cpu_statistics {
     int64_t piece_sets, slab_members, pieces, slabs, shares, tasks;
 } cv_cpu_statistics;
 
+enum { CV_CPU_SCAN_COLUMNS = 256 };
+
+// Pointers: x, y. A piece is some columns of one line.
+typedef struct cv_cpu_scan {
+    bool exclusive;
+    cv_cpu_nest lines;
+    cv_cpu_axis along, columns;
+    int64_t starts[2], piece_columns, pieces, tasks;
+} cv_cpu_scan;
+
 // Pointers: data, indices, result. The data's steps are 0 along the gathered axis.
 typedef struct cv_cpu_gather {
     convoy_dtype dtype, index_dtype, result_dtype;
@@ -75,6 +87,8 @@ typedef struct cv_cpu_gather {
     cv_cpu_axis columns;
     int64_t axis_size, axis_step, piece_columns, pieces, tasks;
 } cv_cpu_gather;
+
+enum { CV_CPU_PICK_VECTORS = 3 }; // of scratch memory, for one tap of a vector of outputs
 
 // Pointers: x, y, then positions and weights for each table. In the axes, view 0 is x and view 1 is y.
 typedef struct cv_cpu_resample {
@@ -88,8 +102,23 @@ typedef struct cv_cpu_resample {
     cv_cpu_nest images;
     cv_cpu_axis channels;
     int64_t lines, tasks;
+    int64_t pick_floats; // at the start of the scratch memory, if there is one channel
     cv_cpu_scratch scratch;
 } cv_cpu_resample;
+
+enum { CV_CPU_MOST_SAMPLED_SIZE = 1 << 20 }; // so that floats hold positions with their fractions
+
+// GridSample and RoiAlign. Pointers and views: x, as floats with the channels innermost; the grid or the boxes; y; the
+// boxes' images. A piece is one vector of points.
+typedef struct cv_cpu_sample {
+    cv_op op;
+    convoy_dtype dtypes[4];
+    int axis_count;
+    cv_cpu_axis images, axes[3], channels, points;
+    cv_cpu_nest lines;
+    int64_t coordinate_step, pieces, tasks;
+    cv_cpu_scratch scratch;
+} cv_cpu_sample;
 
 // A tensor as a batch of images with planes, rows, columns and channels.
 enum { CV_PLANES, CV_ROWS, CV_COLUMNS };
@@ -209,11 +238,16 @@ typedef struct cv_cpu_kernels {
     int lanes;                               // floats in a vector
     int tile_pixels[CV_CPU_MAX_VECTORS + 1]; // whose sums fit in registers, by the vectors in a panel; or 0
     bool can_transform_taps;                 // it has the registers
-    cv_cpu_kernel *pointwise, *reduce, *normalize, *gather, *resample, *chain, *winograd, *pack, *gradient,
-        *gradient_finish;
+    cv_cpu_kernel *pointwise, *reduce, *normalize, *gather, *resample, *sample, *scan, *chain, *winograd, *pack,
+        *gradient, *gradient_finish;
 } cv_cpu_kernels;
 
 extern const cv_cpu_kernels cv_cpu_kernels_baseline, cv_cpu_kernels_avx2, cv_cpu_kernels_avx512;
+
+// Rounds up to an odd number of cache lines, so that things this far apart spread over all sets of the cache.
+static inline int64_t cv_cpu_spread(int64_t floats) {
+    return (cv_divide_up(floats, CV_CPU_LINE_FLOATS) | 1) * CV_CPU_LINE_FLOATS;
+}
 
 static inline int64_t cv_cpu_nest_size(const cv_cpu_nest *nest) {
     int64_t size = 1;

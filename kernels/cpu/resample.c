@@ -37,11 +37,10 @@ static void add_line(float *blend, bool first, float weight, block line, int64_t
     if (line.row_step == channels) channels *= pixels, pixels = 1;
     for (int64_t pixel = 0; pixel < pixels; pixel++, blend += channels) {
         const float *x = (float *)line.data + pixel * line.row_step;
-        for (int64_t c = 0; c < channels; c += LANES) {
-            int lanes = lanes_of(channels - c);
+        FOR_EACH_VECTOR(c, lanes, channels, {
             vec term = weight * load_part(x + c, lanes);
             store_part(blend + c, first ? term : load_part(blend + c, lanes) + term, lanes);
-        }
+        });
     }
 }
 
@@ -66,16 +65,16 @@ static block blend_lines(const cv_pointers *pointers, const cv_cpu_resample *r, 
 }
 
 // `taps` and `channels` are constants in the common cases.
-INLINE void resample_line(const cv_pointers *pointers, const cv_cpu_resample *r, block to, block from, int64_t taps,
-                          int64_t channels) {
-    entry e = entry_of(pointers, r, r->table_count - 1, 0);
+INLINE void resample_pixels(const cv_pointers *pointers, const cv_cpu_resample *r, block to, block from, range outputs,
+                            int64_t taps, int64_t channels) {
+    entry e = entry_of(pointers, r, r->table_count - 1, outputs.first);
     e.taps = taps;
-    float *y = to.data;
-    for (int64_t left = r->tables[r->table_count - 1].axis.size; left; left--, y += to.row_step) {
+    const float fill = r->fill;
+    float *y = (float *)to.data + outputs.first * to.row_step;
+    for (int64_t left = length_of(outputs); left; left--, y += to.row_step) {
         bool filled = is_filled(e);
-        for (int64_t c = 0; c < channels; c += LANES) {
-            int lanes = lanes_of(channels - c);
-            vec sum = splat(filled ? r->fill : -0.0F);
+        FOR_EACH_VECTOR(c, lanes, channels, {
+            vec sum = splat(filled ? fill : -0.0F);
             for (int64_t tap = 0; tap < taps && !filled; tap++) {
                 const float *x = (float *)from.data + e.positions[tap] * from.row_step + c;
                 sum += (e.weights ? e.weights[tap] : 1.0F) * (channels == 1 ? (vec){*x} : load_part(x, lanes));
@@ -84,45 +83,97 @@ INLINE void resample_line(const cv_pointers *pointers, const cv_cpu_resample *r,
                 *y = sum[0];
             else
                 store_part(y + c, sum, lanes);
-        }
+        });
         e.positions += taps;
         if (e.weights) e.weights += taps;
     }
 }
 
-static void resample_last_axis(const cv_pointers *pointers, const cv_cpu_resample *r, block to, block from) {
-    int64_t taps = r->tables[r->table_count - 1].taps, channels = r->channels.size;
-    if (channels == 1 && taps == 1)
-        resample_line(pointers, r, to, from, 1, 1);
-    else if (channels == 1 && taps == 2)
-        resample_line(pointers, r, to, from, 2, 1);
-    else if (taps == 1)
-        resample_line(pointers, r, to, from, 1, channels);
-    else if (taps == 2)
-        resample_line(pointers, r, to, from, 2, channels);
-    else
-        resample_line(pointers, r, to, from, taps, channels);
+// One tap of a vector of outputs in a line of one channel. Where their inputs lie within one vector, they are picked
+// from it.
+typedef struct pick {
+    ivec lanes;
+    vec weights;
+    int32_t first, count; // of the inputs; the count is 0 if they lie too far apart, or some output is filled
+} pick;
+
+_Static_assert(sizeof(pick) == CV_CPU_PICK_VECTORS * sizeof(vec), "the solver makes room for the picks");
+
+static void prepare_picks(const cv_pointers *pointers, const cv_cpu_resample *r, pick *picks) {
+    const struct cv_cpu_table *last = &r->tables[r->table_count - 1];
+    for (int64_t first = 0; first + LANES <= last->axis.size; first += LANES, picks += last->taps) {
+        entry e = entry_of(pointers, r, r->table_count - 1, first);
+        bool all_fit = true;
+        for (int64_t tap = 0; tap < e.taps; tap++) {
+            pick *p = &picks[tap];
+            int32_t lowest = INT32_MAX, highest = 0;
+            for (int i = 0; i < LANES; i++) {
+                int32_t position = p->lanes[i] = e.positions[i * e.taps + tap];
+                p->weights[i] = e.weights ? e.weights[i * e.taps + tap] : 1;
+                lowest = (int32_t)cv_smaller(lowest, position), highest = (int32_t)cv_larger(highest, position);
+            }
+            all_fit = all_fit && lowest >= 0 && highest - lowest < LANES;
+            if (all_fit) p->lanes -= lowest, p->first = lowest, p->count = highest - lowest + 1;
+        }
+        if (!all_fit) picks->count = 0;
+    }
 }
 
-static void run_line(const cv_pointers *pointers, const cv_cpu_resample *r, int64_t index, float *scratch) {
+INLINE void resample_plain_line(const cv_pointers *pointers, const cv_cpu_resample *r, block to, block from,
+                                const pick *picks, int64_t taps) {
+    int64_t first = 0, outputs = r->tables[r->table_count - 1].axis.size;
+    int64_t picked = picks && to.row_step == 1 && from.row_step == 1 ? outputs & -LANES : 0;
+    for (; first < picked; first += LANES, picks += taps) {
+        if (!picks->count) {
+            resample_pixels(pointers, r, to, from, (range){first, first + LANES}, taps, 1);
+            continue;
+        }
+        vec sum = splat(-0.0F);
+        for (const pick *p = picks; p < picks + taps; p++)
+            sum += p->weights * permute(load_part((float *)from.data + p->first, p->count), p->lanes);
+        store((float *)to.data + first, sum);
+    }
+    if (first < outputs) resample_pixels(pointers, r, to, from, (range){first, outputs}, taps, 1);
+}
+
+static void resample_last_axis(const cv_pointers *pointers, const cv_cpu_resample *r, block to, block from,
+                               const pick *picks) {
+    int64_t taps = r->tables[r->table_count - 1].taps, channels = r->channels.size;
+    range all = {0, r->tables[r->table_count - 1].axis.size};
+    if (channels == 1 && taps == 1)
+        resample_plain_line(pointers, r, to, from, picks, 1);
+    else if (channels == 1 && taps == 2)
+        resample_plain_line(pointers, r, to, from, picks, 2);
+    else if (channels == 1)
+        resample_plain_line(pointers, r, to, from, picks, taps);
+    else if (taps == 1)
+        resample_pixels(pointers, r, to, from, all, 1, channels);
+    else if (taps == 2)
+        resample_pixels(pointers, r, to, from, all, 2, channels);
+    else
+        resample_pixels(pointers, r, to, from, all, taps, channels);
+}
+
+// `index` counts the lines of the image that starts at `image`.
+static void run_line(const cv_pointers *pointers, const cv_cpu_resample *r, const int64_t *image, int64_t index,
+                     float *scratch, const pick *picks) {
     const struct cv_cpu_table *last = &r->tables[r->table_count - 1];
-    int64_t offsets[CV_CPU_VIEWS] = {0}, channels = r->channels.size;
+    int64_t y_offset = image[Y], channels = r->channels.size;
     entry entries[2] = {0};
     bool filled = false;
     for (int i = r->table_count - 2; i >= 0; i--) {
         int64_t output = take_coordinate(&index, r->tables[i].axis.size);
-        offsets[Y] += output * r->tables[i].axis.steps[Y];
+        y_offset += output * r->tables[i].axis.steps[Y];
         entries[i] = entry_of(pointers, r, i, output);
         filled |= is_filled(entries[i]);
     }
-    locate(offsets, &r->images, index);
-    block y = {element_at(pointers->at[Y], r->y_dtype, offsets[Y]), r->y_dtype, last->axis.steps[Y],
+    block y = {element_at(pointers->at[Y], r->y_dtype, y_offset), r->y_dtype, last->axis.steps[Y],
                r->channels.steps[Y]};
     block result = {(void *)&r->fill, CONVOY_FLOAT32, 0, 0};
     if (!filled) {
         bool in_place = y.dtype == CONVOY_FLOAT32 && (y.column_step == 1 || channels == 1);
         result = in_place ? y : float_rows(scratch + 2 * last->inputs * channels, channels);
-        resample_last_axis(pointers, r, result, blend_lines(pointers, r, entries, offsets[X], scratch));
+        resample_last_axis(pointers, r, result, blend_lines(pointers, r, entries, image[X], scratch), picks);
     }
     if (result.data != y.data) cv_copy_block(y, result, last->axis.size, channels);
 }
@@ -130,6 +181,14 @@ static void run_line(const cv_pointers *pointers, const cv_cpu_resample *r, int6
 CV_KERNEL(resample) {
     const cv_cpu_resample *r = sizes;
     range lines = share_of(r->lines, r->tasks, task);
-    for (int64_t line = lines.first; line < lines.end; line++)
-        run_line(pointers, r, line, scratch_of(pointers, &r->scratch, slot));
+    float *scratch = scratch_of(pointers, &r->scratch, slot);
+    pick *picks = r->pick_floats && length_of(lines) > 1 ? (pick *)scratch : NULL;
+    if (picks) prepare_picks(pointers, r, picks);
+    int64_t lines_each = r->lines / cv_cpu_nest_size(&r->images);
+    for (int64_t line = lines.first; line < lines.end;) {
+        int64_t image[CV_CPU_VIEWS] = {0};
+        locate(image, &r->images, line / lines_each);
+        for (int64_t index = line % lines_each; index < lines_each && line < lines.end; index++, line++)
+            run_line(pointers, r, image, index, scratch + r->pick_floats, picks);
+    }
 }

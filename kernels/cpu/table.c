@@ -11,6 +11,8 @@ const cv_cpu_kernels CV_FOR_BUILD(cv_cpu_kernels) = {
     NAMED(normalize),
     NAMED(gather),
     NAMED(resample),
+    NAMED(sample),
+    NAMED(scan),
     NAMED(chain),
     NAMED(winograd),
     NAMED(pack),

@@ -126,6 +126,15 @@ INLINE half_vec narrow_to_halves(vec x) {
 }
 #endif
 
+// Lane i gets lane `from[i]` of x.
+#if defined(CV_BUILD_AVX512)
+INLINE vec permute(vec x, ivec from) { return _mm512_permutexvar_ps((__m512i)from, x); }
+#elif defined(CV_BUILD_AVX2)
+INLINE vec permute(vec x, ivec from) { return _mm256_permutevar8x32_ps(x, (__m256i)from); }
+#else
+INLINE vec permute(vec x, ivec from) { return (vec){x[from[0]], x[from[1]], x[from[2]], x[from[3]]}; }
+#endif
+
 // These two pass on a NaN in either argument.
 #if defined(CV_BUILD_AVX512)
 INLINE vec maximum(vec a, vec b) { return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }

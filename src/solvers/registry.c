@@ -10,7 +10,7 @@
 #define CPU_SOLVERS(X) \
     X(cpu_direct) X(cpu_winograd) X(cpu_pointwise) X(cpu_statistics) X(cpu_gather) X(cpu_resample) \
     X(cpu_gradient) X(cpu_reference) \
-    X(cpu_selection) \
+    X(cpu_selection) X(cpu_top_k) X(cpu_sample) X(cpu_scan) X(cpu_scatter) \
     /* cpu */
 
 #define GPU_SOLVERS(X) \

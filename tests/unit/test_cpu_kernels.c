@@ -239,17 +239,29 @@ static void copies(test_graph *g) {
 }
 
 static void resamplings(test_graph *g) {
-    int inputs[7] = {test_input(g, any_float(g), 4, (int64_t[]){2, PICK(g, 4, 21), 5, 7})};
+    int inputs[7] = {test_input(g, any_float(g), 4, (int64_t[]){2, PICK(g, 4, 21), 5, 20})};
     cv_op op = {.kind = CV_OP_RESAMPLE, .resample = {(int)between(g, 1, 3), {3, 2, 1}, 0.25F}};
     for (int a = 0; a < op.resample.axis_count; a++) {
-        const int64_t dims[] = {between(g, 1, 12), between(g, 1, 3)};
+        const int64_t dims[] = {between(g, 1, a ? 12 : 60), between(g, 1, 3)};
         void *table;
         inputs[1 + 2 * a] = cv_build_blank(&g->builder, CONVOY_INT32, 2, dims, &table);
         inputs[2 + 2 * a] = dims[1] == 1 ? CV_NONE : test_constant(g, F32, 1, 2, dims);
         for (int64_t i = 0; i < dims[0] * dims[1]; i++)
-            cv_store_integer(table, CONVOY_INT32, i, i == 4 ? -1 : between(g, 0, 3));
+            cv_store_integer(table, CONVOY_INT32, i, i == 4 ? -1 : between(g, 0, a || i % 70 ? 3 : 19));
     }
     cv_build_node(&g->builder, &op, 1 + 2 * op.resample.axis_count, inputs);
+}
+
+// Nearest pixels are left to the operators' own cases, which keep clear of ties.
+static void grid_samplings(test_graph *g) {
+    int x = any_image(g, PICK(g, 1, 3, 16, 35));
+    cv_tensor tensor = cv_build_tensor(&g->builder, x);
+    int64_t dims[] = {tensor.dims[0], between(g, 1, 5), between(g, 1, 20), between(g, 1, 3), 3};
+    dims[tensor.rank - 1] = tensor.rank - 2;
+    cv_op op = {
+        .kind = CV_OP_GRID_SAMPLE,
+        .grid_sample = {(cv_interpolation)PICK(g, CV_LINEAR, CV_CUBIC), (cv_border)between(g, 0, 2), between(g, 0, 1)}};
+    cv_build_node(&g->builder, &op, CV_VALUES(x, test_input(g, tensor.dtype, tensor.rank, dims)));
 }
 
 static cv_target this_machine(void) {
@@ -364,6 +376,7 @@ int main(int argc, char **argv) {
                                        FAMILY(long_statistics, "cpu_statistics"),
                                        FAMILY(copies, "cpu_pointwise"),
                                        FAMILY(resamplings, "cpu_resample"),
+                                       FAMILY(grid_samplings, "cpu_sample"),
                                        cmocka_unit_test(functions_are_accurate_over_their_whole_range),
                                        cmocka_unit_test(common_epilogues_are_finished_in_registers)};
     if (argc > 1) cmocka_set_test_filter(argv[1]);

@@ -66,13 +66,6 @@ convoy_status cv_cpu_add_launch(cv_recipe *recipe, cv_cpu_launch launch, const c
 convoy_status cv_cpu_add_launch_with_scratch(cv_recipe *recipe, cv_cpu_launch launch, cv_cpu_arguments *arguments,
                                              cv_cpu_scratch *scratch);
 
-enum { CV_CPU_LINE_FLOATS = 16 }; // in a cache line
-
-// Rounds up to an odd number of cache lines, so that things this far apart spread over all sets of the cache.
-static inline int64_t cv_cpu_spread(int64_t floats) {
-    return (cv_divide_up(floats, CV_CPU_LINE_FLOATS) | 1) * CV_CPU_LINE_FLOATS;
-}
-
 static inline convoy_status cv_cpu_add_workspace(cv_recipe *recipe, int64_t floats, cv_argument *argument) {
     convoy_status status = cv_recipe_add_workspace(recipe, cv_larger(floats, 1) * (int64_t)sizeof(float), argument);
     argument->written = true;

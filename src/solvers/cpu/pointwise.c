@@ -1,5 +1,5 @@
 // Formulas and copies over any strides.
-#include "solvers/cpu/common.h"
+#include "solvers/cpu/pointwise.h"
 
 enum {
     PIECE_ELEMENTS = 8192, // more spread the cost of starting a piece, and fewer share out more evenly
@@ -11,13 +11,12 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
                                                                    : CONVOY_OK;
 }
 
-static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
-    const cv_node *node = cv_problem_node(problem, 0);
-    int count = node->input_count, threads = config->numbers[0];
-    cv_cpu_pointwise p = {.formula = *node->op.formula, .operand_count = count};
-    const cv_tensor *tensors[CV_CPU_VIEWS];
-    cv_cpu_arguments arguments = cv_cpu_arguments_of(problem, tensors, p.dtypes);
-
+static convoy_status add_launch(const cv_problem *problem, cv_recipe *recipe, int threads, const cv_formula *formula,
+                                const cv_tensor *const *tensors, const cv_cpu_arguments *arguments) {
+    int count = arguments->count - 1;
+    cv_cpu_pointwise p = {.formula = *formula, .operand_count = count};
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): there is a tensor for each argument
+    for (int v = 0; v <= count; v++) p.dtypes[v] = tensors[v]->dtype;
     p.planes = cv_cpu_nest_over(tensors[count], ~0U, tensors, count + 1, count);
     p.columns = cv_cpu_nest_take(&p.planes, p.planes.rank - 1);
     int transposed = -1;
@@ -32,7 +31,33 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
                cv_divide_up(p.columns.size, p.piece_columns);
     p.tasks = cv_cpu_tasks_for(threads, p.pieces);
     return cv_cpu_add_launch(
-        recipe, (cv_cpu_launch){cv_cpu_kernels_of(problem)->pointwise, &p, sizeof p, p.tasks, threads}, &arguments);
+        recipe, (cv_cpu_launch){cv_cpu_kernels_of(problem)->pointwise, &p, sizeof p, p.tasks, threads}, arguments);
+}
+
+static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    const cv_tensor *tensors[CV_CPU_VIEWS];
+    convoy_dtype dtypes[CV_CPU_VIEWS];
+    cv_cpu_arguments arguments = cv_cpu_arguments_of(problem, tensors, dtypes);
+    return add_launch(problem, recipe, config->numbers[0], cv_problem_node(problem, 0)->op.formula, tensors,
+                      &arguments);
+}
+
+convoy_status cv_cpu_add_copy(const cv_problem *problem, cv_recipe *recipe, int threads,
+                              const cv_tensor *const *tensors, const cv_cpu_arguments *arguments) {
+    return add_launch(problem, recipe, threads, &(cv_formula){0}, tensors, arguments);
+}
+
+convoy_status cv_cpu_copy_to_channels_last(const cv_problem *problem, cv_recipe *recipe, int threads, cv_tensor *tensor,
+                                           cv_argument *argument) {
+    cv_tensor source = *tensor;
+    int64_t step = tensor->dims[1];
+    tensor->dtype = CONVOY_FLOAT32, tensor->strides[1] = 1;
+    for (int i = tensor->rank - 1; i > 1; i--) tensor->strides[i] = step, step *= tensor->dims[i];
+    tensor->strides[0] = step;
+    cv_cpu_arguments arguments = {2, {*argument}};
+    CV_TRY(cv_cpu_add_workspace(recipe, cv_tensor_elements(tensor), &arguments.items[1]));
+    *argument = arguments.items[1], argument->written = false;
+    return cv_cpu_add_copy(problem, recipe, threads, (const cv_tensor *[]){&source, tensor}, &arguments);
 }
 
 const cv_solver cv_solver_cpu_pointwise = {

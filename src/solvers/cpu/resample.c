@@ -62,7 +62,8 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     r.tasks = cv_cpu_tasks_for(threads, r.lines);
 
     const struct cv_cpu_table *last = &r.tables[r.table_count - 1];
-    r.scratch.slot_floats = (2 * last->inputs + last->axis.size) * r.channels.size;
+    if (r.channels.size == 1) r.pick_floats = CV_CPU_PICK_VECTORS * last->taps * last->axis.size;
+    r.scratch.slot_floats = r.pick_floats + (2 * last->inputs + last->axis.size) * r.channels.size;
     cv_cpu_launch launch = {cv_cpu_kernels_of(problem)->resample, &r, sizeof r, r.tasks, threads};
     return cv_cpu_add_launch_with_scratch(recipe, launch, &arguments, &r.scratch);
 }

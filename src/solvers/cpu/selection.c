@@ -1,5 +1,6 @@
 // Suppression and compaction on the CPU. Both are bound by branches, so they have no vectorised kernels.
 #include "solvers/selection.h"
+#include "solvers/cpu/heap.h"
 
 typedef struct suppression {
     cv_suppress_sizes sizes;
@@ -7,50 +8,48 @@ typedef struct suppression {
     float overlap, threshold;
 } suppression;
 
-typedef struct candidate {
-    cv_box box;
-    float score;
-    int index;
-} candidate;
+// A task's part of the workspace has this much for each box: first the heap of candidates, and then the chosen boxes.
+enum { CANDIDATE_BYTES = sizeof(cv_ranked) + sizeof(cv_box) };
 
-static int list_candidates(const cv_pointers *pointers, const suppression *job, int64_t image, int64_t kind,
-                           candidate *list) {
-    const cv_suppress_sizes *s = &job->sizes;
-    int count = 0;
-    for (int i = 0; i < s->boxes; i++) {
-        float numbers[4],
-            score = cv_load_float(pointers->at[1], job->score_dtype,
-                                  image * s->score_strides[0] + kind * s->score_strides[1] + i * s->score_strides[2]);
-        if (!cv_score_passes(score, job->threshold)) continue;
-        for (int j = 0; j < 4; j++)
-            numbers[j] = cv_load_float(pointers->at[0], job->box_dtype,
-                                       image * s->box_strides[0] + i * s->box_strides[1] + j * s->box_strides[2]);
-        list[count++] = (candidate){cv_box_from(numbers, (int)s->centred), score, i};
+static int64_t list_candidates(const cv_pointers *pointers, const suppression *job, int64_t first, cv_ranked *list) {
+    const int64_t boxes = job->sizes.boxes, step = job->sizes.score_strides[2];
+    const float threshold = job->threshold;
+    int64_t count = 0;
+    for (int64_t i = 0, at = first; i < boxes; i++, at += step) {
+        float score = job->score_dtype == CONVOY_FLOAT32 ? ((const float *)pointers->at[1])[at]
+                                                         : cv_load_float(pointers->at[1], job->score_dtype, at);
+        if (cv_score_passes(score, threshold)) list[count++] = (cv_ranked){-cv_key_of_float(score), i};
     }
     return count;
 }
 
-// Takes the best candidate off the list, with all that it overlaps, and gives its index or -1.
-static int choose(candidate *list, int *count, float overlap) {
-    candidate best = {.index = -1};
-    for (int i = 0; i < *count; i++)
-        if (cv_score_beats(list[i].score, list[i].index, best.score, best.index)) best = list[i];
-    int kept = 0;
-    for (int i = 0; i < *count; i++)
-        if (list[i].index != best.index && !cv_boxes_overlap(&best.box, &list[i].box, overlap)) list[kept++] = list[i];
-    *count = kept;
-    return best.index;
+static cv_box box_at(const cv_pointers *pointers, const suppression *job, int64_t image, int64_t index) {
+    const long long *strides = job->sizes.box_strides;
+    float numbers[4];
+    for (int j = 0; j < 4; j++)
+        numbers[j] =
+            cv_load_float(pointers->at[0], job->box_dtype, image * strides[0] + index * strides[1] + j * strides[2]);
+    return cv_box_from(numbers, (int)job->sizes.centred);
 }
 
+// Candidates are ranked and compared only as far as needed to reach the limit.
 static void suppress(const cv_pointers *pointers, const void *sizes, int64_t task, int slot) {
     (void)slot;
     const suppression *job = sizes;
     const cv_suppress_sizes *s = &job->sizes;
-    int64_t image = task / s->classes, kind = task % s->classes;
+    int64_t image = task / s->classes, kind = task % s->classes, count = 0;
     int64_t *chosen = (int64_t *)pointers->at[2] + image * s->chosen_strides[0] + kind * s->chosen_strides[1];
-    candidate *list = (candidate *)pointers->at[3] + task * s->boxes;
-    int count = list_candidates(pointers, job, image, kind, list);
-    for (int64_t i = 0; i < s->limit; i++) chosen[i * s->chosen_strides[2]] = choose(list, &count, job->overlap);
+    cv_ranked *heap = (cv_ranked *)((char *)pointers->at[3] + task * s->boxes * CANDIDATE_BYTES);
+    cv_box *boxes = (cv_box *)(heap + s->boxes);
+    int64_t left = list_candidates(pointers, job, image * s->score_strides[0] + kind * s->score_strides[1], heap);
+    cv_heap_make(heap, left);
+    while (left && count < s->limit) {
+        int64_t index = cv_heap_take(heap, &left).tie, rival = 0;
+        cv_box box = box_at(pointers, job, image, index);
+        while (rival < count && !cv_boxes_overlap(&boxes[rival], &box, job->overlap)) rival++;
+        if (rival == count) boxes[count] = box, chosen[count++ * s->chosen_strides[2]] = index;
+    }
+    for (; count < s->limit; count++) chosen[count * s->chosen_strides[2]] = -1;
 }
 
 static void compact(const cv_pointers *pointers, const void *sizes, int64_t task, int slot) {
@@ -75,7 +74,7 @@ static convoy_status write_suppress(const cv_problem *problem, cv_recipe *recipe
     CV_TRY(cv_recipe_add_launch(recipe, &job, sizeof job, &launch));
     launch->cpu_kernel = suppress;
     launch->geometry.threads = problem->target->processors;
-    return cv_suppress_bind(problem, sizeof(candidate), recipe, launch);
+    return cv_suppress_bind(problem, CANDIDATE_BYTES, recipe, launch);
 }
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {

@@ -1,0 +1,36 @@
+// Running sums of float32.
+#include "solvers/cpu/common.h"
+
+#include <stdlib.h>
+
+static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
+    const cv_node *node = cv_problem_node(problem, 0);
+    bool applies = node->op.kind == CV_OP_SCAN &&
+                   cv_node_input(problem->graph, node, 0)->tensor.dtype == CONVOY_FLOAT32 &&
+                   cv_node_output(problem->graph, node, 0)->tensor.dtype == CONVOY_FLOAT32;
+    return applies ? cv_cpu_list_streaming(problem, configs) : CONVOY_OK;
+}
+
+static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
+    const cv_op *op = &cv_problem_node(problem, 0)->op;
+    const cv_tensor *tensors[CV_CPU_VIEWS];
+    convoy_dtype dtypes[CV_CPU_VIEWS];
+    cv_cpu_arguments arguments = cv_cpu_arguments_of(problem, tensors, dtypes);
+    cv_cpu_scan s = {.exclusive = op->scan.exclusive,
+                     .lines = cv_cpu_nest_over(tensors[0], ~(1U << op->scan.axis), tensors, 2, 0),
+                     .along.size = tensors[0]->dims[op->scan.axis]};
+    for (int v = 0; v < 2; v++) {
+        int64_t step = cv_tensor_step(tensors[v], op->scan.axis);
+        s.along.steps[v] = op->scan.reverse ? -step : step;
+        s.starts[v] = op->scan.reverse ? (s.along.size - 1) * step : 0;
+    }
+    s.columns = cv_cpu_nest_take(&s.lines, s.lines.rank - 1);
+    s.piece_columns = llabs(s.columns.steps[0]) < llabs(s.along.steps[0]) ? CV_CPU_SCAN_COLUMNS : 1;
+    s.pieces = cv_cpu_nest_size(&s.lines) * cv_divide_up(s.columns.size, s.piece_columns);
+    int threads = config->numbers[0];
+    s.tasks = cv_cpu_tasks_for(threads, s.pieces);
+    return cv_cpu_add_launch(recipe, (cv_cpu_launch){cv_cpu_kernels_of(problem)->scan, &s, sizeof s, s.tasks, threads},
+                             &arguments);
+}
+
+const cv_solver cv_solver_cpu_scan = {.name = "cpu_scan", .list_configs = list_configs, .write_recipe = write_recipe};
