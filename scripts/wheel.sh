@@ -12,8 +12,9 @@ tree=$(echo "$work"/tree/*)
 if command -v dpkg-query > /dev/null; then
     licences=$(echo "$tree"/*.dist-info)/licenses
     # The copies have a hash in their names. protobuf-c and xxHash are compiled in.
-    mapfile -t patterns < <(ls "$tree"/*.libs | sed -E 's|(.*)-[0-9a-f]{8}(\.so.*)|*/\1\2|')
-    for package in $(dpkg-query --search "${patterns[@]}" | cut -d: -f1) libprotobuf-c-dev libxxhash-dev; do
+    mapfile -t patterns < <(ls "$tree"/*.libs | sed -E 's|(.*)-[0-9a-f]{8}(\..*)|*/\1\2|')
+    packages=$(dpkg-query --search "${patterns[@]}" | cut -d: -f1)
+    for package in $packages libprotobuf-c-dev libxxhash-dev; do
         cp "/usr/share/doc/$package/copyright" "$licences/$package"
     done
 fi

@@ -16,8 +16,9 @@ from .errors import (
     OutOfMemory,
     Unsupported,
 )
+from .io_binding import IOBinding, OrtValue
 from .options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions, set_default_logger_severity
-from .providers import get_available_providers, get_device
+from .providers import get_available_providers, get_device, preload_dlls
 from .session import InferenceSession, ModelMetadata, NodeArg
 from .tensor import Tensor, empty, from_dlpack, to_device
 
@@ -30,6 +31,7 @@ __all__ = [
     "ExecutionMode",
     "FileError",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "InvalidModel",
@@ -37,6 +39,7 @@ __all__ = [
     "ModelMetadata",
     "NoDevice",
     "NodeArg",
+    "OrtValue",
     "OutOfMemory",
     "RunOptions",
     "SessionOptions",
@@ -51,6 +54,7 @@ __all__ = [
     "from_dlpack",
     "get_available_providers",
     "get_device",
+    "preload_dlls",
     "set_default_logger_severity",
     "to_device",
 ]

@@ -20,6 +20,10 @@ def dtype_number(dtype: DTypeLike) -> int:
     return DTYPES.index(np.dtype(dtype))
 
 
+def onnx_name(dtype: np.dtype[Any]) -> str:
+    return f"tensor({'float' if dtype == np.float32 else dtype})"
+
+
 def as_bits(array: NDArray[Any]) -> NDArray[Any]:
     """The same memory in a type that every buffer can have, which bfloat16 is not."""
     return array.view(f"u{array.itemsize}")

@@ -37,6 +37,10 @@ def get_device() -> str:
     return "CPU" if Device().kind == "cpu" else "GPU"
 
 
+def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:
+    """There is nothing to do: Convoy looks for NVIDIA's libraries as it needs them."""
+
+
 def pair_up(
     providers: Sequence[Provider], options: Sequence[Mapping[str, Any]] | None
 ) -> list[tuple[str, Mapping[str, Any]]]:

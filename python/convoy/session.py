@@ -1,11 +1,10 @@
 """Runs ONNX models, with the interface of ONNX Runtime's InferenceSession."""
 
 import atexit
-import functools
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, SupportsIndex
 
@@ -13,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._dtypes import DTYPES, dense
+from ._dtypes import DTYPES, dense, onnx_name
 from ._source import ModelLike, source_of
 from .device import Device, device_name
 from .errors import InvalidArgument
+from .io_binding import IOBinding
 from .options import RunOptions, SessionOptions
-from .providers import Provider, choose, providers_of
+from .providers import CPU, Provider, choose, providers_of
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 Tune = Literal["quick", "off", "full"]
@@ -40,7 +40,7 @@ class NodeArg:
 
     @property
     def type(self) -> str:
-        return f"tensor({'float' if self.dtype == np.float32 else self.dtype})"
+        return onnx_name(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,8 @@ class InferenceSession:
             "streams": streams,
             "cached_shapes": cached_shapes,
         }
+        self._prepared: tuple[Examples, ...] = ()
+        self._is_frozen = False
         self._load(self._arguments)
 
     def _load(self, given: dict[str, Any]) -> None:
@@ -138,13 +140,16 @@ class InferenceSession:
         is_fixed = all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes)
         if is_fixed and not any(model.deciding_inputs()):
             model.prepare(tuple((shape, None) for shape in shapes))
+        for examples in self._prepared:
+            model.prepare(examples)
+        if self._is_frozen:
+            model.freeze()
         self._model, self._arguments = model, given
         self._inputs, self._outputs = inputs, outputs
         self._input_names = tuple(name for name, _, _ in inputs)
         self._output_numbers = {name: i for i, (name, _, _) in enumerate(outputs)}
-        self._prepared: list[Examples] = []
-        self._is_frozen = False
-        _live[self] = os.getpid()
+        if self.device.kind != "cpu":
+            _on_gpus[self] = os.getpid()
 
     @property
     def device(self) -> Device:
@@ -162,6 +167,10 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return providers_of(self.device)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        index = self.device.name.partition(":")[2]
+        return {name: {} if name == CPU else {"device_id": index} for name in self.get_providers()}
 
     def get_session_options(self) -> SessionOptions:
         return self._arguments["sess_options"]
@@ -200,6 +209,13 @@ class InferenceSession:
         results = self._model.run(inputs, self._in_order(outputs) if outputs else None)
         return list(map(results.__getitem__, wanted)) if wanted else results
 
+    def io_binding(self) -> IOBinding:
+        return IOBinding()
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Returns when the outputs are written."""
+        iobinding._run(self.run, self.device)
+
     def _in_order(self, outputs: Mapping[str, Any]) -> tuple[Any, ...]:
         ordered = [None] * len(self._outputs)
         try:
@@ -222,7 +238,7 @@ class InferenceSession:
             for (name, dtype, _), decides in zip(self._inputs, self._model.deciding_inputs(), strict=True)
         )
         outputs = self._model.prepare(examples)
-        self._prepared.append(examples)
+        self._prepared += (examples,)
         return describe(outputs)
 
     def freeze(self) -> None:
@@ -230,24 +246,20 @@ class InferenceSession:
         self._model.freeze()
         self._is_frozen = True
 
-    def __reduce__(self) -> tuple[Callable[..., "InferenceSession"], tuple[Any, ...], tuple[Any, ...]]:
-        return functools.partial(type(self), **self._arguments), (self._source,), (self._prepared, self._is_frozen)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_model"}
 
-    def __setstate__(self, state: tuple[list[Examples], bool]) -> None:
-        prepared, is_frozen = state
-        for examples in prepared:
-            self._model.prepare(examples)
-        self._prepared = list(prepared)
-        if is_frozen:
-            self.freeze()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._load(self._arguments)
 
 
-# The sessions, and the process that loaded each. Tuning in the background must end before the driver does.
-_live: weakref.WeakKeyDictionary[InferenceSession, int] = weakref.WeakKeyDictionary()
+# The process that loaded each session. Tuning in the background must end before the driver does.
+_on_gpus: weakref.WeakKeyDictionary[InferenceSession, int] = weakref.WeakKeyDictionary()
 
 
 @atexit.register
 def _end_tuning() -> None:
-    for session, process in list(_live.items()):
+    for session, process in list(_on_gpus.items()):
         if process == os.getpid():
             session._model.freeze()

@@ -1,5 +1,6 @@
 #include "run.h"
 
+#include "held.h"
 #include "operand.h"
 #include "pytorch.h"
 
@@ -216,7 +217,7 @@ PyObject *run_model(convoy_model *model, PyObject *inputs, PyObject *outputs) {
     if (PyTuple_Size(inputs) != r.ports.input_count ||
         (outputs != Py_None && PyTuple_Size(outputs) != r.ports.output_count))
         return PyErr_Format(PyExc_TypeError, "give tuples of the model's inputs and outputs");
-    tensor_release_finished();
+    release_held();
     r.count = r.ports.input_count + r.ports.output_count;
     r.operands = PyMem_Calloc((size_t)r.count, sizeof(operand) + sizeof(convoy_shape) + sizeof(void *));
     if (!r.operands) return PyErr_NoMemory();

@@ -1,6 +1,7 @@
 #include "tensor.h"
 
 #include "dlpack.h"
+#include "held.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -76,43 +77,6 @@ bool tensor_begin_use(tensor *self, convoy_stream stream, bool writes) {
 }
 
 bool tensor_end_write(tensor *self, convoy_stream stream) { return succeeds(stream_follow(self->home, stream)); }
-
-// Another library reuses memory as soon as it has it back, and knows nothing of the work that we have queued.
-typedef struct held_memory {
-    convoy_event *unused;
-    PyObject *owner;
-    struct held_memory *later;
-} held_memory;
-
-static held_memory *oldest_held, **next_held = &oldest_held;
-
-static void hold_for_stream(PyObject *owner, convoy_stream stream) {
-    bool capturing; // a graph's maker keeps its tensors
-    if (convoy_stream_is_capturing(stream, &capturing) != CONVOY_OK || capturing) return;
-    held_memory *held = calloc(1, sizeof *held);
-    if (held && convoy_event_create(stream.device, false, &held->unused) == CONVOY_OK &&
-        convoy_event_record(held->unused, stream) == CONVOY_OK) {
-        held->owner = Py_NewRef(owner);
-        *next_held = held;
-        next_held = &held->later;
-        return;
-    }
-    convoy_stream_synchronize(stream);
-    if (held) convoy_event_destroy(held->unused);
-    free(held);
-}
-
-void tensor_release_finished(void) {
-    for (held_memory *held; (held = oldest_held);) {
-        bool happened;
-        if (convoy_event_query(held->unused, &happened) == CONVOY_OK && !happened) return;
-        oldest_held = held->later;
-        if (!oldest_held) next_held = &oldest_held;
-        convoy_event_destroy(held->unused);
-        Py_DECREF(held->owner);
-        free(held);
-    }
-}
 
 static void free_cached(const view *seen) {
     static size_t largest = CACHED_FROM_BYTES;
@@ -215,7 +179,7 @@ static PyObject *transfer(tensor *self, PyObject *array, bool writes) {
                 tensor_begin_use(self, self->home, writes) &&
                 succeeds(WITHOUT_GIL(copy_bytes(self->home, to, from, bytes, true)));
     PyBuffer_Release(&host);
-    tensor_release_finished();
+    release_held();
     return done ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -273,30 +237,52 @@ PyType_Spec tensor_spec = {
                              {0}},
 };
 
+static int to_valid_shape(PyObject *sizes, void *address) {
+    const convoy_shape *shape = address;
+    if (!to_shape(sizes, address)) return false;
+    int64_t bytes = sizeof(int64_t);
+    for (int i = 0; i < shape->rank; i++)
+        if (shape->dims[i] < 0 || __builtin_mul_overflow(bytes, shape->dims[i], &bytes))
+            return refuse("no tensor can have the shape %R", sizes);
+    return true;
+}
+
 static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *arguments) {
     convoy_shape shape;
     convoy_dtype dtype;
     convoy_device device;
-    if (!PyArg_ParseTuple(arguments, "O&iO&", to_shape, &shape, &dtype, to_device, &device)) return NULL;
-    int64_t bytes = (int64_t)convoy_dtype_size(dtype);
-    for (int i = 0; i < shape.rank; i++)
-        if (shape.dims[i] < 0 || __builtin_mul_overflow(bytes, shape.dims[i], &bytes))
-            return refuse("no tensor can have the shape %R", PyTuple_GetItem(arguments, 0)), NULL;
+    if (!PyArg_ParseTuple(arguments, "O&iO&", to_valid_shape, &shape, &dtype, to_device, &device)) return NULL;
     return (PyObject *)create_on_current_stream(device, dtype, &shape);
 }
 
+static PyObject *view_of(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *owner;
+    view seen = {0};
+    convoy_stream stream;
+    if (!PyArg_ParseTuple(arguments, "OO&O&iO&", &owner, to_address, &seen.data, to_valid_shape, &seen.shape,
+                          &seen.dtype, to_device, &seen.device) ||
+        !succeeds(convoy_stream_current(seen.device, &stream)))
+        return NULL;
+    tensor *self = tensor_create(stream);
+    if (!self) return NULL;
+    self->owner = Py_NewRef(owner);
+    self->view = seen;
+    return (PyObject *)self;
+}
+
 static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *producer) {
-    tensor_release_finished();
+    release_held();
     return (PyObject *)dlpack_import(producer, true);
 }
 
 static PyObject *release_finished(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    tensor_release_finished();
+    release_held();
     return Py_NewRef(Py_None);
 }
 
 PyMethodDef tensor_functions[] = {
     {"empty", empty, METH_VARARGS, NULL},
+    {"view_of", view_of, METH_VARARGS, NULL},
     {"from_dlpack", from_dlpack, METH_O, NULL},
     {"release_finished", release_finished, METH_NOARGS, NULL},
     {0},

@@ -38,6 +38,3 @@ PyObject *tensor_as_array(tensor *self);
 // These go before and after work on `stream` that uses a GPU's tensor.
 bool tensor_begin_use(tensor *self, convoy_stream stream, bool writes);
 bool tensor_end_write(tensor *self, convoy_stream stream);
-
-// Lets go of other libraries' memory whose last queued use has ended.
-void tensor_release_finished(void);

@@ -53,7 +53,7 @@ def test_the_wheel(tmp_path):
     [package] = tmp_path.glob("env/lib/python*/site-packages/convoy")
     needs = re.findall(r"(\S+) => (\S+)", output("ldd", package / "convoy", package / "_native.abi3.so"))
     outside = {name.partition(".so")[0] for name, path in needs if not path.startswith(str(tmp_path))}
-    assert outside <= {"libc", "libm", "libz", "libresolv", "libstdc++", "libgcc_s"}  # which every Linux has
+    assert outside <= {"libc", "libm", "libpthread", "libz", "libresolv", "libstdc++", "libgcc_s"}  # on every Linux
 
     # The simulator's driver, without its compiler, and of a version that has no use for a CUDA 13 toolkit.
     (tmp_path / "driver").mkdir()

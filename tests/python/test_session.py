@@ -302,6 +302,18 @@ def test_a_changed_file_is_never_pickled_as_the_model(tmp_path):
         pickle.dumps(session)
 
 
+class Labelled(convoy.InferenceSession):
+    def __init__(self, folder):
+        super().__init__(small_models.identity(folder, (2, 3)), device="cpu")
+        self.labels = ["a", "b"]
+
+
+def test_a_subclass_pickles_with_what_it_adds(tmp_path):
+    copy = pickle.loads(pickle.dumps(Labelled(tmp_path)))
+    assert copy.labels == ["a", "b"]
+    assert_same(copy.run(None, {"x": X}), [X])
+
+
 def run_in_worker(session):
     return session.run(["sum"], {"a": X, "b": X})
 

@@ -245,6 +245,7 @@ def test_events(session):
 @pytest.mark.parametrize("device", ["cpu"])
 def test_all_of_these_on_the_simulated_gpu():
     command = [ROOT / "tests/sim/run", BUILD, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    command += [ROOT / "tests/python/test_io_binding.py"]
     result = subprocess.run(command, text=True, capture_output=True, env=os.environ | {"SIM_PROCESSORS": "2"})
     assert result.returncode == 0, result.stdout + result.stderr
     assert "needs a GPU" not in result.stdout
