@@ -13,8 +13,17 @@ static const struct device_kind {
 
 // Each of these two adds to a JSON list, or prints a line if there is none.
 static void report_found(const convoy_device_info *device, json_t *list) {
-    if (list)
-        json_array_append_new(list, device_json(device));
+    convoy_device identity = device->device;
+    convoy_device_identify(device->device, &identity);
+    char name[64];
+    convoy_device_print(device->device, name, sizeof name);
+    if (list) {
+        json_t *entry = device_json(device);
+        if (identity.kind != device->device.kind)
+            json_object_set_new(entry, "identity", json_sprintf("hip:%d", identity.index));
+        json_array_append_new(list, entry);
+    } else if (identity.kind != device->device.kind)
+        printf("%-8s%s\n", device->name, name);
     else
         printf("%-8s%s (%s, %d %s, %.1f GiB)\n", device->name, device->description, device->architecture,
                device->processors, device->device.kind == CONVOY_DEVICE_CPU ? "threads" : "multiprocessors",

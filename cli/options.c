@@ -156,15 +156,18 @@ static const struct argp_option model_options[] = {
     {"shape", OPTION_SHAPE, "[NAME=]SIZES", 0, "An input's shape where the model leaves it open, as 1x3x224x224", 0},
     {0}};
 
+static const struct argp_option building_options[] = {
+    {"precision", OPTION_PRECISION, "NAME", 0, "fp32, tf32, fp16 or bf16; by default the model's own", 0},
+    {"tune", OPTION_TUNE, "EFFORT", 0, "off, quick (the default) or full. The choices are cached", 0},
+    {0}};
+
 static const struct argp_option running_options[] = {
     {"device", 'd', "DEVICE", 0, "auto (the default: a GPU if there is one, else the CPU), cpu, cuda:N or hip:N", 0},
-    {"precision", OPTION_PRECISION, "NAME", 0, "fp32, tf32, fp16 or bf16; by default the model's own", 0},
     {"streams", OPTION_STREAMS, "N", 0, "The most streams that a run may use; by default tuning chooses", 0},
     {"schedule", OPTION_SCHEDULE, "NAME", 0, "serial, levels, balanced, constant or measured; by default the fastest",
      0},
     {"no-graph", OPTION_NO_GRAPH, NULL, 0, "Queue a run's launches one by one, and not as one graph", 0},
     {"threads", OPTION_THREADS, "N", 0, "The most CPU threads that a run may use; by default all", 0},
-    {"tune", OPTION_TUNE, "EFFORT", 0, "off, quick (the default) or full. The choices are cached", 0},
     {0}};
 
 static const struct argp_option input_options[] = {
@@ -193,7 +196,8 @@ static const struct option_group {
 } groups[] = {
     {TAKES_INPUTS, "Inputs:", {.options = input_options, .parser = parse_other_option}},
     {TAKES_OUTPUT, "Outputs:", {.options = output_options, .parser = parse_other_option}},
-    {TAKES_MODEL, "The model:", {.options = model_options, .parser = parse_model_file, .args_doc = "MODEL"}},
+    {TAKES_MODEL_FILE, "The model:", {.options = model_options, .parser = parse_model_file, .args_doc = "MODEL"}},
+    {TAKES_BUILDING, "How the model is built:", {.options = building_options, .parser = parse_model_option}},
     {TAKES_RUNNING, "How the model runs:", {.options = running_options, .parser = parse_model_option}},
     {0, "Reporting:", {.options = report_options, .parser = parse_other_option}},
 };

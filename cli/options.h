@@ -25,7 +25,14 @@ typedef struct settings {
 } settings;
 
 // The groups of options that a command takes, beyond --json and --verbose.
-enum { TAKES_RUNNING = 1, TAKES_INPUTS = 2, TAKES_OUTPUT = 4, TAKES_MODEL = 8 | TAKES_RUNNING };
+enum {
+    TAKES_MODEL_FILE = 1,
+    TAKES_BUILDING = 2,
+    TAKES_RUNNING = 4 | TAKES_BUILDING,
+    TAKES_MODEL = TAKES_MODEL_FILE | TAKES_RUNNING,
+    TAKES_INPUTS = 8,
+    TAKES_OUTPUT = 16
+};
 
 // `own` has the command's description, and any options of its own, whose parser gets `own_input`.
 void settings_parse(int argc, char **argv, unsigned takes, const struct argp *own, void *own_input, settings *result);

@@ -1,4 +1,4 @@
-# Writes OUTPUT, a C table of the text of FILES (separated by commas), each named by its path under ROOT.
+# Writes OUTPUT, a C table called PREFIX_files of the content of FILES (separated by commas), each named by its path under ROOT.
 string(REPLACE "," ";" files "${FILES}")
 set(arrays "")
 set(rows "")
@@ -8,8 +8,8 @@ foreach(file IN LISTS files)
   string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
   file(RELATIVE_PATH name "${ROOT}" "${file}")
   string(APPEND arrays "static const unsigned char text_${count}[] = {${bytes}0};\n")
-  string(APPEND rows "    {\"${name}\", (const char *)text_${count}},\n")
+  string(APPEND rows "    {\"${name}\", (const char *)text_${count}, sizeof text_${count} - 1},\n")
   math(EXPR count "${count} + 1")
 endforeach()
 file(WRITE "${OUTPUT}" "#include \"device/gpu/embedded.h\"\n${arrays}"
-  "const cv_embedded_file cv_embedded_files[] = {\n${rows}};\nconst int cv_embedded_file_count = ${count};\n")
+  "const cv_embedded_file ${PREFIX}_files[] = {\n${rows}};\nconst int ${PREFIX}_file_count = ${count};\n")

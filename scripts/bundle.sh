@@ -17,6 +17,7 @@ for source in tests/unit/*.c; do
 done > "$bundle/CTestTestfile.cmake"
 
 cp "${programs[@]}" "$1/libconvoy.so" "$1/libconvoy.a" "$bundle"
+if [[ -d $1/sim/over_cuda ]]; then cp -r "$1/sim/over_cuda" "$bundle"; fi # off the loader's path; see docs/amd.md
 mkdir "$bundle/python"
 rm -rf "$1/python/convoy/__pycache__"
 cp -rL "$1/python/convoy" "$bundle/python"

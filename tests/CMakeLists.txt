@@ -12,6 +12,7 @@ foreach(source IN LISTS unit_sources)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CONVOY_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endforeach()
+set_tests_properties(test_amd_kernels PROPERTIES LABELS amd)
 target_compile_definitions(test_operator_manual PRIVATE MANUAL="${PROJECT_SOURCE_DIR}/docs/operators.md")
 
 foreach(function malloc calloc realloc reallocarray aligned_alloc posix_memalign)

@@ -53,23 +53,24 @@ static convoy_status time_once(const rig *r, work w, double *microseconds) {
 
 static convoy_status capture(const rig *r, work w, int runs, cv_gpu_executable *executable) {
     void *stream = convoy_stream_native(r->stream);
-    CV_TRY(cv_driver_status(cv_driver.begin_capture(stream, CV_GPU_CAPTURE_RELAXED), "begin a capture"));
+    CV_TRY(CV_DRIVER_CALL(cv_driver_of(r->device), "begin a capture", begin_capture(stream, CV_GPU_CAPTURE_RELAXED)));
     convoy_status status = CONVOY_OK;
     for (int i = 0; i < runs && status == CONVOY_OK; i++) status = w.queue(r, w.what);
     cv_gpu_graph graph = NULL;
-    cv_gpu_result result = cv_driver.end_capture(stream, &graph);
-    if (status == CONVOY_OK) status = cv_driver_status(result, "end a capture");
+    cv_gpu_result result = cv_driver_of(r->device)->end_capture(stream, &graph);
+    if (status == CONVOY_OK) status = cv_driver_status(cv_driver_of(r->device), result, "end a capture");
     if (status == CONVOY_OK)
-        status = cv_driver_status(cv_driver.graph_instantiate(executable, graph, 0), "instantiate a graph");
-    if (graph) cv_driver.graph_destroy(graph);
+        status =
+            CV_DRIVER_CALL(cv_driver_of(r->device), "instantiate a graph", graph_instantiate(executable, graph, 0));
+    if (graph) cv_driver_of(r->device)->graph_destroy(graph);
     return status;
 }
 
 // The first launch is not timed, and keeps the device busy while the host queues the others.
 static convoy_status time_graph(const rig *r, cv_gpu_executable executable, double *least) {
     for (int i = 0; i <= RIG_BATCHES; i++) {
-        CV_TRY(cv_driver_status(cv_driver.executable_launch(executable, convoy_stream_native(r->stream)),
-                                "launch a graph"));
+        CV_TRY(CV_DRIVER_CALL(cv_driver_of(r->device), "launch a graph",
+                              executable_launch(executable, convoy_stream_native(r->stream))));
         CV_TRY(convoy_event_record(r->marks[i], r->stream));
     }
     CV_TRY(convoy_stream_synchronize(r->stream));
@@ -91,7 +92,7 @@ convoy_status rig_time_device(const rig *r, work w, double rival, double *micros
     cv_gpu_executable executable;
     CV_TRY(capture(r, w, runs, &executable));
     convoy_status status = time_graph(r, executable, microseconds);
-    cv_driver.executable_destroy(executable);
+    cv_driver_of(r->device)->executable_destroy(executable);
     *microseconds /= runs;
     return status;
 }
@@ -104,8 +105,8 @@ static convoy_status launch_empty(const rig *r, const void *kernel) {
                                          convoy_stream_native(r->stream),
                                          &overlap,
                                          cv_device_target(r->device)->has_dependent_launch};
-    return cv_driver_status(cv_driver.launch(&config, ((const cv_kernel *)kernel)->function, arguments, NULL),
-                            "launch a kernel");
+    return CV_DRIVER_CALL(cv_driver_of(r->device), "launch a kernel",
+                          launch(&config, ((const cv_kernel *)kernel)->function, arguments, NULL));
 }
 
 // A burst is too short to fill the driver's queue, which would make the host wait for the device.

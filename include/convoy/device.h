@@ -7,7 +7,7 @@
 typedef enum convoy_device_kind {
     CONVOY_DEVICE_AUTO, // the first GPU if the machine has one, else the CPU
     CONVOY_DEVICE_CPU,
-    CONVOY_DEVICE_CUDA,
+    CONVOY_DEVICE_CUDA, // on a machine with only AMD GPUs, these masquerade under this kind too
     CONVOY_DEVICE_HIP,
 } convoy_device_kind;
 
@@ -34,6 +34,11 @@ CONVOY_API convoy_status convoy_device_count(convoy_device_kind kind, int *count
 // Describes a device. For CONVOY_DEVICE_AUTO, `info->device` is the one chosen.
 CONVOY_API convoy_status convoy_device_describe(convoy_device device, convoy_device_info *info);
 
+// Whatever is asked for as cuda:N keeps that name when hip:N masquerades as it. This gives the true one.
+CONVOY_API convoy_status convoy_device_identify(convoy_device device, convoy_device *identity);
+// Writes "cuda:0", or "hip:0 (masquerading as cuda:0)" once that is known. It cuts and returns as snprintf does.
+CONVOY_API int convoy_device_print(convoy_device device, char *text, size_t size);
+
 // An ordered queue of work on one device. It is a small value: copy it freely and never destroy it.
 typedef struct convoy_stream {
     convoy_device device;
@@ -48,7 +53,7 @@ CONVOY_API convoy_status convoy_stream_set_current(convoy_stream stream);
 // The next of 32 streams of that priority, in turn. They do not wait for the default stream.
 CONVOY_API convoy_status convoy_stream_from_pool(convoy_device device, bool high_priority, convoy_stream *stream);
 
-// A caller's own CUstream or cudaStream_t as a stream. It stays the caller's, and must outlive its use here.
+// A caller's own CUstream, cudaStream_t or hipStream_t. It stays the caller's, and must outlive its use here.
 CONVOY_API convoy_status convoy_stream_wrap(convoy_device device, void *native, convoy_stream *stream);
 CONVOY_API void *convoy_stream_native(convoy_stream stream);
 
@@ -61,6 +66,7 @@ CONVOY_API convoy_status convoy_stream_synchronize(convoy_stream stream);
 // Whether its work is being captured into a graph, and so does not run.
 CONVOY_API convoy_status convoy_stream_is_capturing(convoy_stream stream, bool *capturing);
 
+// A stream equals itself under the name that its device masquerades as.
 CONVOY_API bool convoy_stream_equal(convoy_stream a, convoy_stream b);
 CONVOY_API uint64_t convoy_stream_hash(convoy_stream stream);
 // Writes "default stream on cuda:0" or "stream 0x5581c0 on cuda:0". It cuts and returns as snprintf does.
@@ -70,7 +76,7 @@ CONVOY_API uint64_t convoy_stream_pack(convoy_stream stream);
 CONVOY_API convoy_status convoy_stream_unpack(uint64_t packed, convoy_stream *stream);
 
 // The calling thread's current device, which starts as CONVOY_DEVICE_AUTO. Making a GPU current makes its primary
-// context current too, for the caller's own CUDA calls. No other call of Convoy's leaves the context changed.
+// context current too, for the caller's own CUDA or HIP calls. No other call of Convoy's leaves the context changed.
 CONVOY_API convoy_device convoy_device_current(void);
 CONVOY_API convoy_status convoy_device_set_current(convoy_device device);
 
@@ -79,8 +85,8 @@ CONVOY_API convoy_status convoy_device_set_current(convoy_device device);
 typedef struct convoy_device_guard {
     bool is_set;
     convoy_device original, current;
-    bool changed_context;
-    void *original_context;
+    bool changed_context[2]; // CUDA's and HIP's
+    void *original_context[2];
 } convoy_device_guard;
 
 // Setting a guard again keeps its original. A failure changes nothing.
@@ -169,8 +175,9 @@ CONVOY_API convoy_stream convoy_workspace_stream(const convoy_workspace *workspa
 CONVOY_API size_t convoy_workspace_bytes(const convoy_workspace *workspace);
 // Gives the buffer, grown to at least `bytes`. Growing moves it and loses its content; queued work keeps the old one.
 CONVOY_API convoy_status convoy_workspace_buffer(convoy_workspace *workspace, size_t bytes, void **memory);
-// Gives the vendor library's handle, a cudnnHandle_t that is set to the workspace's stream and must stay so. A state
-// keeps its own. The first use loads the library; without it, or on the CPU, this gives CONVOY_ERROR_UNSUPPORTED.
+// Gives the vendor library's handle, a cudnnHandle_t or miopenHandle_t that is set to the workspace's stream and must
+// stay so. A state keeps its own. The first use loads the library; without it, or on the CPU, this gives
+// CONVOY_ERROR_UNSUPPORTED.
 CONVOY_API convoy_status convoy_workspace_library_handle(convoy_workspace *workspace, void **handle);
 
 #endif

@@ -119,6 +119,13 @@ CONVOY_API convoy_status convoy_model_prepare_for(convoy_model *model, const con
 // Waits for any tuning in the background. From then on no plan is made or replaced, and new shapes are refused.
 CONVOY_API convoy_status convoy_model_freeze(convoy_model *model);
 
+// Builds kernels into the disk cache for a GPU that need not be present, whatever the model's own device: all that a
+// plan for `shapes` needs with tuning off, and the first that the model's tuning would time. `architecture` is
+// "gfx1100", "sm_86" or the like. `processors` is as in convoy_device_info, or 0 for a typical card's. Gives the number
+// of kernels.
+CONVOY_API convoy_status convoy_model_compile(convoy_model *model, const convoy_shape *shapes, const char *architecture,
+                                              int processors, int *kernels);
+
 // Optimises, compiles and tunes. `shapes` has one entry for each input, or is null if the model fixes them all.
 CONVOY_API convoy_status convoy_plan_create(convoy_model *model, const convoy_shape *shapes, convoy_plan **plan);
 // The same, for a model in which an input's elements decide a shape, as the sizes of a Resize may. Such inputs are read

@@ -2,9 +2,9 @@
 // shared-memory buffers of STEPS steps each.
 #include "gpu/tile.h"
 
-constexpr int block_pixels = 8 * ROWS * WARPS_P, block_tiles = TILES * WARPS_C;
-// Each step has a plane of 64 bytes a pixel. The gap puts two steps of one pixel into different banks.
-constexpr int plane_bytes = block_pixels * 64 + 64;
+constexpr int block_pixels = row_pixels * ROWS * WARPS_P, block_tiles = TILES * WARPS_C;
+// Each step has a plane of all pixels. The gap puts two steps of one pixel into different banks.
+constexpr int plane_bytes = block_pixels * pixel_pitch + 64;
 constexpr int weight_bytes = block_tiles * STEPS * 1024, buffer_bytes = weight_bytes + STEPS * plane_bytes;
 
 CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage sizes) {
@@ -23,8 +23,8 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
     inputs.move_to(first_pixel + own_pixel, cv_group(s, part));
     auto start_inputs = [&](int round, char *buffer) {
         inputs.copy(p.at[CV_AT_X], round * 4 * STEPS + own_chunk,
-                    buffer + weight_bytes + own_chunk / 4 * plane_bytes + own_pixel * 64 + own_chunk % 4 * 16,
-                    spacing * 64, items - (block_pixels % spacing && own_pixel >= block_pixels % spacing));
+                    buffer + weight_bytes + own_chunk / 4 * plane_bytes + own_pixel * pixel_pitch + own_chunk % 4 * 16,
+                    spacing * pixel_pitch, items - (block_pixels % spacing && own_pixel >= block_pixels % spacing));
     };
     const int steps = (s.taps_y * s.taps_x * inputs.pixel_chunks + 3) / 4, rounds = (steps + STEPS - 1) / STEPS;
 
@@ -55,31 +55,34 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
     }
 
     auto pixel_at = [&](int row, int column) {
-        return output_pixel(s, first_pixel + (role.pixels * ROWS + row) * 8 + column);
+        return output_pixel(s, first_pixel + (role.pixels * ROWS + row) * row_pixels + column);
     };
-    constexpr bool has_spare_registers = ROWS * TILES <= 16;
+    constexpr bool has_spare_registers = ROWS * TILES * lane_sums <= 64;
 
     if (has_spare_registers) outputs.load_operands(pixel_at);
 
-    float sums[ROWS][TILES][4];
+    float sums[ROWS][TILES][lane_sums];
     outputs.start(sums);
 #pragma unroll 1
     for (int round = 0, buffer = 0; round < rounds; round++, buffer = buffer + 1 == BUFFERS ? 0 : buffer + 1) {
         cv_copy_wait<BUFFERS - 2>();
         cv_sync_block();
-        const char *own = cv_shared() + buffer * buffer_bytes + role.lane * 16;
+        const char *own = cv_shared() + buffer * buffer_bytes + weight_offset(role.lane);
+        const int to_inputs = input_offset(role.lane) - weight_offset(role.lane);
 #pragma unroll
         for (int j = 0; j < STEPS / WARPS_K; j++) {
             const int step = j * WARPS_K + role.sum;
             weight_step w[TILES];
-            input_chunk x[ROWS];
+            input_step x[ROWS];
 #pragma unroll
-            for (int i = 0; i < 2 * TILES; i++)
-                w[i / 2].halves[i % 2] =
-                    *(const cv_chunk *)(own + ((role.channels * TILES + i / 2) * STEPS + step) * 1024 + i % 2 * 512);
+            for (int i = 0; i < weight_chunks * TILES; i++)
+                weight_chunk(w[i / weight_chunks], i % weight_chunks) =
+                    *(const cv_chunk *)(own + ((role.channels * TILES + i / weight_chunks) * STEPS + step) * 1024 +
+                                        i % weight_chunks * weight_pitch);
 #pragma unroll
             for (int r = 0; r < ROWS; r++)
-                x[r] = staged_chunk(own + weight_bytes + step * plane_bytes + (role.pixels * ROWS + r) * 512);
+                x[r] = staged_inputs(own + to_inputs + weight_bytes + step * plane_bytes +
+                                     (role.pixels * ROWS + r) * (row_pixels * pixel_pitch));
             if (j == 0) { // the copies are started while the first fragments are on their way
                 char *freed = cv_shared() + ((buffer ? buffer : BUFFERS) - 1) * buffer_bytes;
                 if (round + BUFFERS - 1 < rounds)

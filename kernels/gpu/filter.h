@@ -8,9 +8,10 @@
 #endif
 
 enum {
-    CV_ORDER_PLAIN, // [part][output][chunk]
-    CV_ORDER_TILES, // [part][16 outputs][step of 4 chunks][run][half][lane], as tile.h multiplies
-    CV_ORDER_ROUNDS // [part][block of outputs][round of 8 chunks][output], swizzled, as conv_warpgroup.cu multiplies
+    CV_ORDER_PLAIN,   // [part][output][chunk]
+    CV_ORDER_TILES,   // [part][16 outputs][step of 4 chunks][run][half][lane], as tile.h multiplies
+    CV_ORDER_SQUARES, // [part][16 outputs][chunk][output], as it does on AMD
+    CV_ORDER_ROUNDS   // [part][block of outputs][round of 8 chunks][output], swizzled, as conv_warpgroup.cu multiplies
 };
 
 enum { CV_NO_WEIGHT = -0x7fffffff };
@@ -60,6 +61,8 @@ CV_FILTER_FUNCTION void cv_filter_places(const cv_filter *f, cv_filter_chunk chu
                   lanes = output / (2 * f->width) % 8;
         first = ((tile * (f->chunks / 4) + chunk.number / 4) * f->runs + chunk.run) * 256 + lanes * 16 +
                 chunk.number % 4 * 4 + output % 2;
+    } else if (f->order == CV_ORDER_SQUARES) {
+        first = ((output / 16 * f->chunks + chunk.number) * 16 + output % 16) * 4;
     } else if (f->order == CV_ORDER_ROUNDS) {
         const int row = output % f->width / 32 * 32 + output / 2 % 4 * 8 + output / 8 % 4 * 2 + output % 2;
         first =

@@ -1,16 +1,26 @@
-// Everything that kernels need of one vendor's GPU. Another kind of GPU, and the test simulator, replace only this.
+// Everything that portable kernels need of one vendor's GPU: NVIDIA's, or under __HIP__ AMD's. The test simulator
+// replaces only this.
 #pragma once
 
 #define CV_DEVICE __device__ __forceinline__
-// At least `blocks` blocks of `threads` fit on a multiprocessor, which bounds the registers.
+// At least `blocks` blocks of `threads` fit on a multiprocessor, which bounds the registers. AMD's compiler would spill
+// to keep such a bound, so it gets none.
+#ifdef __HIP__
+#define CV_KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads)
+#else
 #define CV_KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
+#endif
+
+#ifdef __GFX9__
+#define CV_WARP_SIZE 64
+#else
 #define CV_WARP_SIZE 32
+#endif
 
 CV_DEVICE int cv_thread() { return threadIdx.x; }
 CV_DEVICE int cv_block(int axis) { return axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z; }
 CV_DEVICE int cv_blocks(int axis) { return axis == 0 ? gridDim.x : axis == 1 ? gridDim.y : gridDim.z; }
 CV_DEVICE void cv_sync_block() { __syncthreads(); }
-CV_DEVICE void cv_sync_warp() { __syncwarp(); }
 
 // The launch's dynamic shared memory, which is the only kind that kernels use.
 CV_DEVICE char *cv_shared() {
@@ -18,10 +28,21 @@ CV_DEVICE char *cv_shared() {
     return cv_shared_bytes;
 }
 
-// Every lane of the warp takes part.
-CV_DEVICE unsigned cv_shuffle_xor(unsigned value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
+// In cv_shuffle_xor, every lane of the warp takes part. cv_pin makes the compiler compute a value here, and not later,
+// where it would delay the work that needs it.
+#ifdef __HIP__
+CV_DEVICE void cv_sync_warp() {
+    __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "wavefront");
+    __builtin_amdgcn_wave_barrier();
+}
 
-// Makes the compiler compute a value here, and not later, where it would delay the work that needs it.
+CV_DEVICE unsigned cv_shuffle_xor(unsigned value, int lanes) { return __shfl_xor(value, lanes, CV_WARP_SIZE); }
+CV_DEVICE void cv_pin(int &value) { asm volatile("" : "+v"(value)); }
+// Most chips count at 100 MHz, and the host corrects for the others.
+CV_DEVICE unsigned long long cv_nanoseconds() { return wall_clock64() * 10; }
+#else
+CV_DEVICE void cv_sync_warp() { __syncwarp(); }
+CV_DEVICE unsigned cv_shuffle_xor(unsigned value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
 CV_DEVICE void cv_pin(int &value) { asm volatile("" : "+r"(value)); }
 
 CV_DEVICE unsigned long long cv_nanoseconds() {
@@ -29,6 +50,7 @@ CV_DEVICE unsigned long long cv_nanoseconds() {
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
     return time;
 }
+#endif
 
 // Dependent launch: waits until the kernels before this one have finished, and lets those after it start.
 CV_DEVICE void cv_wait_for_earlier() {
@@ -43,11 +65,11 @@ CV_DEVICE void cv_release_later() {
 #endif
 }
 
-// The block starts to bring whole, aligned chunks into the L2 cache.
+// The block starts to bring whole, aligned chunks into the L2 cache. AMD has no instruction for that.
 CV_DEVICE void cv_prefetch(const char *from, int bytes) {
 #if __CUDA_ARCH__ >= 900
     if (threadIdx.x == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-#else
+#elif !defined(__HIP__)
 #pragma unroll 1
     for (int at = threadIdx.x * 128; at < bytes; at += blockDim.x * 128)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
@@ -58,15 +80,34 @@ CV_DEVICE float cv_from_bits(unsigned bits) { return __uint_as_float(bits); }
 CV_DEVICE unsigned cv_to_bits(float value) { return __float_as_uint(value); }
 
 CV_DEVICE float cv_widen_half(unsigned short bits) {
+#ifdef __HIP__
+    return __builtin_bit_cast(_Float16, bits);
+#else
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
+#endif
+}
+
+#ifdef __HIP__
+typedef _Float16 cv_half_pair __attribute__((vector_size(4)));
+#endif
+
+// Adds the products of the low halves and of the high halves of two words to `sum`.
+CV_DEVICE float cv_dot_halves(unsigned a, unsigned b, float sum) {
+#ifdef __HIP__ // with has_half_dots
+    return __builtin_amdgcn_fdot2(__builtin_bit_cast(cv_half_pair, a), __builtin_bit_cast(cv_half_pair, b), sum, false);
+#else
+    return sum + cv_widen_half(a) * cv_widen_half(b) + cv_widen_half(a >> 16) * cv_widen_half(b >> 16);
+#endif
 }
 
 // Two floats, rounded to nearest even, with `low` in the low 16 bits.
 CV_DEVICE unsigned cv_narrow_halves(float low, float high) {
     unsigned bits;
-#if __CUDA_ARCH__ >= 800
+#ifdef __HIP__
+    bits = __builtin_bit_cast(unsigned, cv_half_pair{(_Float16)low, (_Float16)high});
+#elif __CUDA_ARCH__ >= 800
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
 #else
     asm("{.reg .f16 l, h; cvt.rn.f16.f32 l, %2; cvt.rn.f16.f32 h, %1; mov.b32 %0, {l, h};}"
@@ -146,12 +187,30 @@ struct alignas(16) cv_chunk {
 
 // For constants that this block reads once. The load is issued here, even if nothing needs it until much later.
 CV_DEVICE cv_chunk cv_load_constant(const cv_chunk *from) {
+#ifdef __HIP__
+    return *from;
+#else
     cv_chunk c;
     asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
                  : "=r"(c.words[0]), "=r"(c.words[1]), "=r"(c.words[2]), "=r"(c.words[3])
                  : "l"(from));
     return c;
+#endif
 }
+
+#ifdef __HIP__
+// The copies that are described below, done at once. The chunk is always read, so that several loads can overlap.
+CV_DEVICE void cv_copy_async(void *to, const void *from, int bytes) {
+    cv_chunk c = *(const cv_chunk *)from;
+#pragma unroll
+    for (int i = 0; i < 4; i++) c.words[i] &= bytes >= 4 * i + 4 ? ~0U : bytes > 4 * i ? 0xffffU : 0;
+    *(cv_chunk *)to = c;
+}
+
+CV_DEVICE void cv_copy_commit() {}
+template <int groups>
+CV_DEVICE void cv_copy_wait() {}
+#endif
 
 #if __CUDA_ARCH__ >= 800 // the rest is for targets with has_matrix_units
 

@@ -2,8 +2,12 @@
 // fly. A block makes a tile of ROWS x COLUMNS. It stages DEPTH chunks of each row of both operands at a time, as
 // OPERAND, while the next are on their way. SLICES groups of threads share each stage's chunks, and add up at the end.
 //
-// With float operands the products are fp32 fused multiply-adds. Narrow ones go to the matrix units.
+// With float operands the products are fp32 fused multiply-adds. Narrow ones go to the matrix units, or without
+// those to dot products of pairs. With SQUARES, any that AMD's matrix units take go there.
 #include "gpu/space.h"
+#ifdef SQUARES
+#include "gpu/squares.h"
+#endif
 
 constexpr int per_chunk = 16 / sizeof(OPERAND);
 constexpr int pitch = DEPTH + 1; // in chunks; an odd one spreads neighbouring rows over the banks
@@ -100,14 +104,21 @@ struct stager {
     }
 };
 
-#ifdef MULTIPLY
-// A warp's sums. The warps of a slice stand in two columns, if the tile has room for that.
-struct accumulator {
-    static constexpr int warps = slice_threads / 32, across = warps > 1 && COLUMNS > 16 ? 2 : 1, down = warps / across;
+#if defined(MULTIPLY) || defined(SQUARES)
+// A warp's part of the tile, in squares of 16. The warps of a slice stand in two columns, if the tile has room for
+// that.
+struct warp_part {
+    static constexpr int warps = slice_threads / CV_WARP_SIZE, across = warps > 1 && COLUMNS > 16 ? 2 : 1,
+                         down = warps / across;
     static constexpr int rows = ROWS / down / 16, columns = COLUMNS / across / 16;
-    float sums[rows][2 * columns][4] = {};
-    const int lane = cv_thread() % 32, warp = cv_thread() % slice_threads / 32;
+    const int lane = cv_thread() % CV_WARP_SIZE, warp = cv_thread() % slice_threads / CV_WARP_SIZE;
     const int first_row = warp / across * rows * 16, first_column = warp % across * columns * 16;
+};
+#endif
+
+#ifdef MULTIPLY
+struct accumulator : warp_part {
+    float sums[rows][2 * columns][4] = {};
 
     CV_DEVICE void add(const cv_chunk *a, const cv_chunk *b) {
         const int own = lane % 16 * pitch + lane / 16;
@@ -137,7 +148,45 @@ struct accumulator {
                 for (int e = 0; e < 4; e++) own[(16 * i + e / 2 * 8) * sum_pitch + 8 * j + e % 2] = sums[i][j][e];
     }
 };
+#elif defined(SQUARES)
+// The second operand is multiplied by the first, so that a lane's sums are neighbours in a row.
+struct accumulator : warp_part {
+    float sums[rows][columns][cv_square_sums] = {};
+
+    CV_DEVICE void add(const cv_chunk *a, const cv_chunk *b) {
+        a += (first_row + cv_square_row_of_b(lane)) * pitch + cv_square_first_chunk(lane);
+        b += (first_column + cv_square_row_of_a(lane)) * pitch + cv_square_first_chunk(lane);
+#pragma unroll
+        for (int k = 0; k < slice_depth; k += 4) {
+            cv_square_operand right[columns];
+#pragma unroll
+            for (int j = 0; j < columns; j++) right[j] = cv_square_operand::load(b + 16 * j * pitch + k, 1);
+#pragma unroll
+            for (int i = 0; i < rows; i++) {
+                const auto left = cv_square_operand::load(a + 16 * i * pitch + k, 1);
+#pragma unroll
+                for (int j = 0; j < columns; j++) cv_multiply_square(sums[i][j], right[j], left, OPERAND{});
+            }
+        }
+    }
+
+    CV_DEVICE void write(float *tile) const {
+        float *own = tile + (first_row + lane % 16) * sum_pitch + first_column + lane / 16 * cv_square_sums;
+#pragma unroll
+        for (int i = 0; i < rows * columns; i++)
+#pragma unroll
+            for (int e = 0; e < cv_square_sums; e++)
+                own[i / columns * 16 * sum_pitch + i % columns * 16 + e] = sums[i / columns][i % columns][e];
+    }
+};
 #else
+CV_DEVICE float add_products(float sum, unsigned a, unsigned b) {
+    if constexpr (per_chunk == 4)
+        return sum + cv_from_bits(a) * cv_from_bits(b);
+    else
+        return cv_dot_halves(a, b, sum);
+}
+
 // A thread's sums. Its rows and columns interleave with its neighbours'.
 struct accumulator {
     static constexpr int across = slice_threads >= 256  ? 16
@@ -159,8 +208,8 @@ struct accumulator {
                 const cv_chunk left = a[(first_row + i * down) * pitch + k];
 #pragma unroll
                 for (int e = 0; e < 4 * columns; e++)
-                    sums[i][e % columns] +=
-                        cv_from_bits(left.words[e / columns]) * cv_from_bits(right[e % columns].words[e / columns]);
+                    sums[i][e % columns] = add_products(sums[i][e % columns], left.words[e / columns],
+                                                        right[e % columns].words[e / columns]);
             }
         }
     }

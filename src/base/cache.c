@@ -159,3 +159,16 @@ void cv_cache_write(const char *kind, cv_hash key, const void *bytes, size_t siz
                "CONVOY_CACHE_DIR to a writable folder",
                folder, strerror(errno));
 }
+
+convoy_status cv_cache_require_writable(void) {
+    if (!limit_bytes()) return CV_FAIL(CONVOY_ERROR_IO, "the cache is turned off, since CONVOY_CACHE_MIB is 0");
+    char folder[PATH_MAX], path[PATH_MAX];
+    if (find_folder(folder) && name_entry(path, folder, "trial", (cv_hash){0}) &&
+        publish(folder, path, (cv_hash){0}, "", 0)) {
+        unlink(path);
+        return CONVOY_OK;
+    }
+    return CV_FAIL(CONVOY_ERROR_IO,
+                   "cannot write to the cache folder %s (%s): set CONVOY_CACHE_DIR to a writable folder", folder,
+                   strerror(errno));
+}

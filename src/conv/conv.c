@@ -44,7 +44,7 @@ void convoy_conv_destroy(convoy_conv *conv) {
 convoy_status cv_conv_resolve_stream(const convoy_conv *conv, convoy_stream *stream) {
     convoy_device own = cv_device_name(conv->setting.device);
     if (stream->device.kind == CONVOY_DEVICE_AUTO && !stream->id) return convoy_stream_current(own, stream);
-    if (stream->device.kind == own.kind && stream->device.index == own.index) return CONVOY_OK;
+    if (convoy_stream_equal(*stream, (convoy_stream){own, stream->id})) return CONVOY_OK;
     return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "`stream` is not on the convolution's device");
 }
 

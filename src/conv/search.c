@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "conv/sample.h"
-#include "device/vendor.h"
+#include "solvers/gpu/vendor.h"
 #include "tune/candidates.h"
 #include "tune/loaded.h"
 
@@ -191,8 +191,19 @@ static void end_trial(search *s, trial *t) {
 }
 
 // Searches compile side by side, but would spoil each other's timings.
+static pthread_mutex_t timing = PTHREAD_MUTEX_INITIALIZER;
+
+static convoy_status list_offers(search *s, bool exhaustive) {
+    CV_TRY(cv_conv_list_offers(&s->sample.problem, false, true, &s->offers));
+    if (!s->offers.problem.target->is_amd) return CONVOY_OK; // only MIOpen has a search of its own
+    pthread_mutex_lock(&timing);
+    convoy_status status = cv_vendor_search(&s->offers.problem, s->sample.stream, exhaustive);
+    pthread_mutex_unlock(&timing);
+    CV_TRY(status);
+    return cv_conv_list_offers(&s->sample.problem, false, true, &s->offers);
+}
+
 static convoy_status run_pass(search *s) {
-    static pthread_mutex_t timing = PTHREAD_MUTEX_INITIALIZER;
     s->trial_count = 0;
     for (int i = 0; i < CV_MAX_SOLVERS; i++) pick_trials(s, &s->candidates[i]);
     preload(s);
@@ -206,10 +217,10 @@ static convoy_status run_pass(search *s) {
     return status;
 }
 
-static convoy_status run_search(search *s, cv_conv_kind kind) {
+static convoy_status run_search(search *s, cv_conv_kind kind, bool exhaustive) {
     cv_device *device = s->setting->device;
     CV_TRY(cv_conv_sample_make(&s->sample, s->setting, cv_conv_searched_kind(kind)));
-    CV_TRY(cv_conv_list_offers(&s->sample.problem, false, true, &s->offers));
+    CV_TRY(list_offers(s, exhaustive));
     CV_TRY(gather(s));
     if (kind.is_prepared) CV_TRY(cv_weights_create(device, &s->weights));
     CV_TRY(convoy_event_create(cv_device_name(device), true, &s->start));
@@ -248,7 +259,9 @@ convoy_status cv_conv_search(const cv_conv_setting *setting, cv_conv_kind kind, 
     cv_conv_claim claim;
     cv_conv_claim_begin(&claim, setting, kind);
     s.ranking = cv_conv_recall(setting, kind);
-    convoy_status status = again || !has_searched(&s.ranking, effort_asked, budget) ? run_search(&s, kind) : CONVOY_OK;
+    convoy_status status = again || !has_searched(&s.ranking, effort_asked, budget)
+                               ? run_search(&s, kind, effort_asked == CONVOY_SEARCH_EXHAUSTIVE)
+                               : CONVOY_OK;
     if (status == CONVOY_OK && isfinite(s.best_microseconds)) {
         if (!s.lacked_memory && s.ranking.searched_bytes[effort_asked] <= budget)
             s.ranking.searched_bytes[effort_asked] = budget + 1;

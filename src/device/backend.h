@@ -38,7 +38,7 @@ typedef struct cv_backend {
     void (*replay_destroy)(cv_device *device, void *replay);
 } cv_backend;
 
-enum { CV_MAX_GPUS = 63, CV_MAX_DEVICES = 1 + CV_MAX_GPUS, CV_POOL_STREAMS = 32, CV_MEMORY_ALIGNMENT = 256 };
+enum { CV_MAX_GPUS = 63, CV_MAX_DEVICES = 1 + 2 * CV_MAX_GPUS, CV_POOL_STREAMS = 32, CV_MEMORY_ALIGNMENT = 256 };
 
 typedef struct cv_stream_pool {
     void *streams[CV_POOL_STREAMS]; // each made on its first turn
@@ -73,12 +73,13 @@ typedef struct cv_workspace_state {
 struct cv_device {
     // The back end sets these when it opens the device.
     const cv_backend *backend;
-    convoy_device name;
+    convoy_device name; // its true one
     cv_target target;
     cv_hash identity;
     char description[128];
     int64_t memory_bytes;
     int lowest_priority, highest_priority;
+    double clock_nanoseconds; // on a GPU
 
     cv_workspace_state states[CONVOY_WORKSPACE_STATES];
 
@@ -95,12 +96,15 @@ convoy_workspace *cv_workspace_running_on(convoy_stream stream);
 // Also for a forked child, where the thread that held a state is gone.
 void cv_workspace_make_locks(cv_device *device);
 
-// "cpu" or "cuda:0", as a value that can be passed straight to a format.
+// "cpu", "cuda:0" or "hip:0 (masquerading as cuda:0)", as a value that can be passed straight to a format.
 typedef struct cv_device_label {
-    char text[16];
+    char text[64];
 } cv_device_label;
 
 cv_device_label cv_device_print(convoy_device name);
+
+// The true name of a device that has been opened. It never looks for one.
+convoy_device cv_device_unmask(convoy_device name);
 
 static inline convoy_stream cv_stream_of(const cv_device *device, void *native) {
     return (convoy_stream){device->name, (uintptr_t)native};

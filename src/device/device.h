@@ -12,7 +12,11 @@
 typedef struct cv_device cv_device; // opened on first use, and kept until the process ends
 
 convoy_status cv_device_open(convoy_device name, cv_device **device);
+// Its true name, and the name to report to a caller that opened it as `asked`: those differ when it masquerades.
 convoy_device cv_device_name(const cv_device *device);
+convoy_device cv_device_name_for(const cv_device *device, convoy_device asked);
+// The true length of what its kernels count as a nanosecond.
+double cv_device_clock_nanoseconds(const cv_device *device);
 const cv_target *cv_device_target(const cv_device *device);
 // Stands for everything that a timing depends on: the card or CPU, the driver and the compiler.
 cv_hash cv_device_identity(const cv_device *device);
@@ -37,6 +41,8 @@ typedef struct cv_kernel_source {
     const char *name;
     const char *defines;
 } cv_kernel_source;
+
+cv_hash cv_kernel_source_hash(const cv_kernel_source *source);
 
 typedef struct cv_kernel cv_kernel; // owned by the device
 

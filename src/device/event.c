@@ -43,8 +43,9 @@ convoy_status convoy_stream_wait_event(convoy_stream stream, convoy_event *event
     CV_REQUIRE(event);
     cv_device *device;
     CV_TRY(cv_device_open(stream.device, &device));
-    // One GPU can wait for another's event.
-    if (device->backend != event->device->backend) return cv_stream_require_device(stream, event->device, "the event");
+    // One GPU can wait for the event of another of its kind.
+    if (device->name.kind != event->device->name.kind)
+        return cv_stream_require_device(stream, event->device, "the event");
     return device->backend->stream_wait(device, convoy_stream_native(stream), event->native);
 }
 

@@ -16,18 +16,21 @@ convoy_status convoy_device_guard_set(convoy_device_guard *guard, convoy_device 
     if (opened->target.is_gpu) {
         void *before;
         CV_TRY(cv_gpu_swap_context(opened, &before));
-        if (!guard->changed_context) guard->original_context = before;
-        guard->changed_context = true;
+        const int vendor = opened->name.kind == CONVOY_DEVICE_HIP;
+        if (!guard->changed_context[vendor]) guard->original_context[vendor] = before;
+        guard->changed_context[vendor] = true;
     }
     if (!guard->is_set) guard->original = current_device;
     guard->is_set = true;
-    guard->current = current_device = opened->name;
+    guard->current = current_device = cv_device_name_for(opened, device);
     return CONVOY_OK;
 }
 
 void convoy_device_guard_restore(convoy_device_guard *guard) {
     if (!guard || !guard->is_set) return;
-    if (guard->changed_context) cv_gpu_restore_context(guard->original_context);
+    for (int vendor = 0; vendor < 2; vendor++)
+        if (guard->changed_context[vendor])
+            cv_gpu_restore_context(vendor ? CONVOY_DEVICE_HIP : CONVOY_DEVICE_CUDA, guard->original_context[vendor]);
     current_device = guard->original;
     *guard = (convoy_device_guard){0};
 }

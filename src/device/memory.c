@@ -208,7 +208,7 @@ void convoy_memory_free(convoy_device device, void *memory) {
     if (block) free_own(opened, block);
     pthread_mutex_unlock(&opened->lock);
     if (plugged.free) {
-        plugged.free(plugged.user, opened->name, memory);
+        plugged.free(plugged.user, cv_device_name_for(opened, device), memory);
         count_plugged_free(opened);
     } else if (!block) {
         cv_log(CONVOY_LOG_WARNING, "%p was freed, but is not allocated on %s", memory, cv_device_print(device).text);

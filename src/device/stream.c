@@ -14,12 +14,16 @@ void *convoy_stream_native(convoy_stream stream) {
     return (void *)(uintptr_t)stream.id; // NOLINT(performance-no-int-to-ptr)
 }
 
+static convoy_stream stream_for(const cv_device *device, convoy_device asked, void *native) {
+    return (convoy_stream){cv_device_name_for(device, asked), (uintptr_t)native};
+}
+
 convoy_status cv_stream_require_device(convoy_stream stream, const cv_device *device, const char *what) {
     cv_device *own;
     CV_TRY(cv_device_open(stream.device, &own));
     if (own == device) return CONVOY_OK;
     return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%s is on %s, but the stream is on %s", what,
-                   cv_device_print(device->name).text, cv_device_print(own->name).text);
+                   cv_device_print(device->name).text, cv_device_print(cv_device_name_for(own, stream.device)).text);
 }
 
 convoy_status convoy_stream_wrap(convoy_device device, void *native, convoy_stream *stream) {
@@ -29,7 +33,7 @@ convoy_status convoy_stream_wrap(convoy_device device, void *native, convoy_stre
     if ((uint64_t)(uintptr_t)native >> ID_BITS || (native && !opened->target.is_gpu && !cv_queue_exists(native)))
         return CV_FAIL(CONVOY_ERROR_INVALID_ARGUMENT, "%p is not a stream of %s", native,
                        cv_device_print(opened->name).text);
-    *stream = cv_stream_of(opened, native);
+    *stream = stream_for(opened, device, native);
     return CONVOY_OK;
 }
 
@@ -41,7 +45,7 @@ convoy_status convoy_stream_current(convoy_device device, convoy_stream *stream)
     CV_REQUIRE(stream);
     cv_device *opened;
     CV_TRY(cv_device_open(device, &opened));
-    *stream = cv_stream_of(opened, current_streams[opened->slot]);
+    *stream = stream_for(opened, device, current_streams[opened->slot]);
     return CONVOY_OK;
 }
 
@@ -62,7 +66,7 @@ convoy_status convoy_stream_from_pool(convoy_device device, bool high_priority, 
     void **native = &pool->streams[pool->next];
     convoy_status status = *native ? CONVOY_OK : opened->backend->stream_create(opened, priority, native);
     if (status == CONVOY_OK) {
-        *stream = cv_stream_of(opened, *native);
+        *stream = stream_for(opened, device, *native);
         pool->next = (pool->next + 1) % CV_POOL_STREAMS;
     }
     pthread_mutex_unlock(&opened->lock);
@@ -134,10 +138,12 @@ convoy_status convoy_stream_is_capturing(convoy_stream stream, bool *capturing) 
 }
 
 bool convoy_stream_equal(convoy_stream a, convoy_stream b) {
-    return a.device.kind == b.device.kind && a.device.index == b.device.index && a.id == b.id;
+    return cv_device_unmask(a.device).kind == cv_device_unmask(b.device).kind && a.device.index == b.device.index &&
+           a.id == b.id;
 }
 
 uint64_t convoy_stream_hash(convoy_stream stream) {
+    if (stream.device.kind == CONVOY_DEVICE_CUDA) stream.device.kind = CONVOY_DEVICE_HIP; // they may be one device
     uint64_t packed = convoy_stream_pack(stream);
     return cv_hash_bytes((cv_hash){0}, &packed, sizeof packed).low;
 }

@@ -35,7 +35,66 @@ void cv_target_set_architecture(cv_target *target, int number) {
     target->has_warpgroups = number == 90;
 }
 
+enum { HALVES = 1 << CONVOY_FLOAT16, BFLOATS = 1 << CONVOY_BFLOAT16, FLOATS = 1 << CONVOY_FLOAT32 };
+
+// A chip takes the first row that its name starts with. On RDNA a processor is a pair of compute units, as HIP counts
+// them, and the cache is the last level.
+static const struct amd_family {
+    const char *prefix;
+    int processors, cache_mib, warp_size, kilo_registers, shared_kib_per_processor;
+    unsigned square_types;
+    bool has_half_dots;
+} amd_families[] = {
+    {"gfx906", 60, 4, 64, 64, 64, 0, true},                             // Radeon VII
+    {"gfx908", 120, 8, 64, 64, 64, HALVES | FLOATS, true},              // MI100
+    {"gfx90a", 104, 8, 64, 128, 64, HALVES | BFLOATS | FLOATS, true},   // MI210
+    {"gfx900", 64, 4, 64, 64, 64, 0, false},                            // Vega 64
+    {"gfx90", 8, 1, 64, 64, 64, 0, false},                              // the Vega in a Ryzen
+    {"gfx94", 304, 256, 64, 128, 64, HALVES | BFLOATS | FLOATS, true},  // MI300X
+    {"gfx95", 256, 256, 64, 128, 160, HALVES | BFLOATS | FLOATS, true}, // MI355X
+    {"gfx101", 20, 4, 32, 128, 128, 0, false},                          // RX 5700 XT
+    {"gfx1035", 6, 2, 32, 128, 128, 0, true},                           // Radeon 680M
+    {"gfx103", 36, 128, 32, 128, 128, 0, true},                         // RX 6800 XT
+    {"gfx1103", 6, 2, 32, 128, 128, HALVES | BFLOATS, true},            // Radeon 780M
+    {"gfx1102", 16, 32, 32, 128, 128, HALVES | BFLOATS, true},          // RX 7600
+    {"gfx110", 48, 96, 32, 192, 128, HALVES | BFLOATS, true},           // RX 7900 XTX
+    {"gfx1151", 20, 32, 32, 192, 128, HALVES | BFLOATS, true},          // Radeon 8060S
+    {"gfx115", 8, 2, 32, 128, 128, HALVES | BFLOATS, true},             // Radeon 890M
+    {"gfx120", 32, 64, 32, 192, 128, HALVES | BFLOATS, true},           // RX 9070 XT
+    {"gfx1", 32, 32, 32, 128, 128, 0, false},                           // later ones, with no more than all can do
+};
+
+// The name is a generation, and then one digit each for the version and the stepping.
+static bool is_amd_name(const char *name) {
+    const size_t length = strlen(name);
+    return length == (name[3] == '9' ? 6 : 7) && strspn(name + 3, "0123456789abcdef") == length - 3;
+}
+
+static convoy_status describe_amd(const char *architecture, cv_target *target) {
+    for (const struct amd_family *f = amd_families; f < amd_families + CV_COUNT(amd_families); f++) {
+        if (strncmp(architecture, f->prefix, strlen(f->prefix)) != 0 || !is_amd_name(architecture)) continue;
+        *target = (cv_target){.is_gpu = true,
+                              .is_amd = true,
+                              .processors = f->processors,
+                              .cache_bytes = (int64_t)f->cache_mib << 20,
+                              .warp_size = f->warp_size,
+                              .threads_per_processor = 2048,
+                              .registers_per_processor = f->kilo_registers << 10,
+                              .shared_bytes_per_block = 64 << 10,
+                              .shared_bytes_per_processor = f->shared_kib_per_processor << 10,
+                              .square_types = f->square_types,
+                              .has_half_dots = f->has_half_dots};
+        snprintf(target->architecture, sizeof target->architecture, "%s", architecture);
+        return CONVOY_OK;
+    }
+    return CV_FAIL(CONVOY_ERROR_UNSUPPORTED,
+                   "\"%s\" is not an AMD architecture that Convoy knows: it takes gfx900 and later ones, named as in "
+                   "gfx90a or gfx1100",
+                   architecture);
+}
+
 convoy_status cv_target_for_architecture(const char *architecture, cv_target *target) {
+    if (strncmp(architecture, "gfx", 3) == 0) return describe_amd(architecture, target);
     char known[CV_COUNT(cards) * sizeof ", sm_000"] = "";
     for (int i = 0; i < CV_COUNT(cards); i++) {
         *target = (cv_target){.processors = cards[i].processors,
@@ -50,6 +109,7 @@ convoy_status cv_target_for_architecture(const char *architecture, cv_target *ta
         size_t length = strlen(known);
         snprintf(known + length, sizeof known - length, "%ssm_%d", i ? ", " : "", cards[i].number);
     }
-    return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "\"%s\" is not an architecture that Convoy knows: use one of %s",
+    return CV_FAIL(CONVOY_ERROR_UNSUPPORTED,
+                   "\"%s\" is not an architecture that Convoy knows: use one of %s, or AMD's name, such as gfx942",
                    architecture, known);
 }

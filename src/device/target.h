@@ -6,8 +6,8 @@
 typedef enum cv_instruction_set { CV_ISA_BASELINE, CV_ISA_AVX2, CV_ISA_AVX512 } cv_instruction_set;
 
 typedef struct cv_target {
-    bool is_gpu;
-    char architecture[32]; // "sm_90", "avx512"
+    bool is_gpu, is_amd;
+    char architecture[32]; // "sm_90", "gfx942", "avx512"
     int processors;        // multiprocessors, or the CPU threads that a launch may use
     int64_t cache_bytes;   // a GPU's L2, or one CPU core's
     cv_instruction_set instruction_set;
@@ -19,9 +19,15 @@ typedef struct cv_target {
     bool has_matrix_units;     // the multiplies and copies of kernels/gpu/intrinsics.h, in fp16, bf16 and tf32
     bool has_dependent_launch; // a kernel may start while the one before it still runs
     bool has_warpgroups;       // the intrinsics of kernels/gpu/warpgroup_intrinsics.h
+    unsigned square_types;     // a bit for each convoy_dtype that kernels/gpu/squares.h multiplies: MFMA or WMMA
+    bool has_half_dots;        // cv_dot_halves is one instruction
 } cv_target;
 
-// A typical card of an architecture such as "sm_86".
+static inline bool cv_target_has_squares(const cv_target *target, convoy_dtype operand) {
+    return target->square_types >> operand & 1;
+}
+
+// A typical card of an architecture such as "sm_86" or "gfx1100".
 convoy_status cv_target_for_architecture(const char *architecture, cv_target *target);
 // Sets the name and the features that follow from an NVIDIA architecture's number, such as 86.
 void cv_target_set_architecture(cv_target *target, int number);

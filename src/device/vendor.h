@@ -33,7 +33,7 @@ enum { CV_VENDOR_MOST_CALLS = 12 };
 #define CV_VENDOR_KERNEL "library_call"
 
 typedef struct cv_vendor_call {
-    int engine; // the library's own number, which several calls may share
+    int engine; // the library's own number, which several of cuDNN's calls may share
     int64_t workspace_bytes;
     char key[48]; // its cv_kernel_source is {CV_VENDOR_KERNEL, key}
 } cv_vendor_call;
@@ -47,3 +47,5 @@ typedef struct cv_vendor_calls {
 // Plans the calls that compute `conv` at the precision asked for, and keeps them with the device, so repeats are cheap.
 // There are none if the library is absent or cannot do it, and the log says why.
 convoy_status cv_vendor_plan(cv_device *device, const cv_vendor_conv *conv, cv_vendor_calls *calls);
+// Lets a library that has a search of its own, as MIOpen does, run it on `stream`. That may add to the planned calls.
+convoy_status cv_vendor_find(cv_device *device, const cv_vendor_conv *conv, convoy_stream stream, bool exhaustive);

@@ -121,7 +121,7 @@ static convoy_status run_locked(cv_device *device, cv_workspace_state *state, co
     }
     if (!state->stream.id) CV_TRY(cv_stream_acquire(device, &state->stream));
     if (!state->fence) CV_TRY(convoy_event_create(device->name, false, &state->fence));
-    workspace->stream = state->stream;
+    workspace->stream = (convoy_stream){cv_device_name_for(device, stream.device), state->stream.id};
     CV_TRY(order(state->fence, stream, state->stream));
     convoy_status status = call(workspace, callback, user);
     CV_TRY(order(state->fence, state->stream, stream));

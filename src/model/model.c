@@ -75,4 +75,6 @@ convoy_signature convoy_model_signature(const convoy_model *model) { return cv_o
 
 convoy_model_info convoy_model_describe(const convoy_model *model) { return cv_onnx_describe(model->onnx); }
 
-convoy_device convoy_model_device(const convoy_model *model) { return cv_device_name(model->device); }
+convoy_device convoy_model_device(const convoy_model *model) {
+    return cv_device_name_for(model->device, model->options.device);
+}

@@ -21,6 +21,7 @@ static void assign_prefetches(cv_program *program) {
         if (!weight || weight->packing.bytes > target->cache_bytes / 4) continue;
         cv_launch *launch = &program->launches.items[i];
         int64_t blocks = launch->geometry.grid[0] * cv_larger(launch->geometry.grid[1], 1);
+        if (!blocks) continue; // a vendor library's call
         int64_t share = cv_divide_up(weight->packing.bytes, cv_smaller(blocks, target->processors));
         launch->pointers.upcoming = weight->address;
         launch->pointers.upcoming_bytes = (int)weight->packing.bytes / 16 * 16;

@@ -164,7 +164,8 @@ static convoy_status run_clocked(trial *t, int number, int first_run, int runs) 
 
 static double microseconds_between(trial *t, int from, int to) {
     for (int run = 0; run < t->runs; run++)
-        t->samples[run] = (double)(int64_t)(readings_of(t, run)[to] - readings_of(t, run)[from]) * 1e-3;
+        t->samples[run] = (double)(int64_t)(readings_of(t, run)[to] - readings_of(t, run)[from]) * 1e-3 *
+                          cv_device_clock_nanoseconds(t->executor->program->device);
     return fmax(0, middle_of(t->samples, t->runs));
 }
 

@@ -33,7 +33,7 @@
     X(gradient_depthwise) \
     /* matrix */
 
-#define VENDOR_SOLVERS(X) X(cudnn)
+#define VENDOR_SOLVERS(X) X(cudnn) X(miopen)
 // clang-format on
 
 #define SOLVERS(X) CPU_SOLVERS(X) GPU_SOLVERS(X) GPU_MATRIX_SOLVERS(X) VENDOR_SOLVERS(X)

@@ -13,8 +13,9 @@ typedef struct cv_problem {
     const cv_graph *graph;
     int node_count, nodes[CV_MAX_FUSED]; // in the graph's order
     bool general; // GPU kernels take their sizes as arguments, so that one build serves all shapes
-    // Null, or the device whose vendor library (cuDNN) may be offered too. Loading that takes a second and hundreds of
-    // megabytes. Its calls load and launch as kernels do, and its configurations cost nothing more to try once listed.
+    // Null, or the device whose vendor library (cuDNN, MIOpen) may be offered too. Loading that takes a second and
+    // hundreds of megabytes. Its calls load and launch as kernels do, and its configurations cost nothing more to try
+    // once listed.
     cv_device *vendor_device;
     bool allows_nondeterminism;
 } cv_problem;

@@ -8,6 +8,8 @@ static const cv_search_effort gpu_efforts[] = {
     [CONVOY_TUNE_QUICK] = {2, 3, 2, 0.004, 2}, [CONVOY_TUNE_FULL] = {5, 4, 4, 0.006, 5}};
 static const cv_search_effort cpu_effort = {4, 3, 0, 0.15, 0};
 
+int cv_search_first_picks(convoy_tune effort) { return gpu_efforts[effort].picks; }
+
 // How much quicker the last profile was than the best one, at a kind's sites and next to them.
 static double gain_near(const cv_search *s, int k) {
     double gain = 0;

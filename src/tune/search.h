@@ -6,3 +6,5 @@
 
 // Sets the choice and the time of every kind that is not settled.
 convoy_status cv_search_kernels(cv_sites *sites, const cv_tune_options *options);
+// How many of each kind's candidates a search on a GPU picks before it has timed any.
+int cv_search_first_picks(convoy_tune effort);

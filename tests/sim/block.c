@@ -41,7 +41,7 @@ typedef struct block {
     const sim_work *launch; // null when there is no block here
     int index[3];
     int flip; // xor-ed into a turn, it gives the thread
-    int warps;
+    int warps, lanes;
     bool is_early; // the launches before it have not finished
     bool notified;
     char *stacks, *shared_end;
@@ -88,28 +88,28 @@ static async_copy *copies_of(int thread) { return (async_copy *)(running->stacks
 static sim_product *products_of(int thread) { return (sim_product *)(copies_of(thread) + MAX_COPIES); }
 
 static void **stack_top(const block *b, int thread) {
-    return (void **)(b->stacks + (size_t)(thread + 1) * SLOT_BYTES - (size_t)thread % SIM_WARP_SIZE * 128);
+    return (void **)(b->stacks + (size_t)(thread + 1) * SLOT_BYTES - (size_t)thread % 32 * 128);
 }
 
 // Lets a warp go on if all its lanes have met. Gives whether any of them can run.
 static bool settle_warp(int warp) {
-    fiber *lanes = &running->fibers[warp * SIM_WARP_SIZE];
+    fiber *lanes = &running->fibers[warp * running->lanes];
     const fiber *waiting = NULL;
     bool held = false;
-    for (int i = 0; i < SIM_WARP_SIZE; i++) {
+    for (int i = 0; i < running->lanes; i++) {
         if (lanes[i].state == READY) return true;
         held |= lanes[i].state == AT_EARLIER || lanes[i].state == AT_NOTICE;
         if (lanes[i].state == AT_WARP) waiting = &lanes[i];
     }
     if (!waiting || held) return false;
-    for (int i = 0; i < SIM_WARP_SIZE; i++) {
+    for (int i = 0; i < running->lanes; i++) {
         if (lanes[i].state == ENDED) continue;
         if (lanes[i].state != AT_WARP || lanes[i].operation != waiting->operation)
             fault(SIM_BROKEN_RULE, "the lanes of warp %d have diverged around an instruction that needs them all",
                   warp);
         lanes[i].state = READY;
     }
-    if (waiting->operation) waiting->operation(&running->brought[warp * SIM_WARP_SIZE]);
+    if (waiting->operation) waiting->operation(&running->brought[warp * running->lanes]);
     return true;
 }
 
@@ -142,8 +142,8 @@ static bool settle_block(void) {
 }
 
 static int ready_lane(int warp, int first_turn) {
-    for (int turn = first_turn; turn < SIM_WARP_SIZE; turn++) {
-        int thread = warp * SIM_WARP_SIZE + (turn ^ running->flip);
+    for (int turn = first_turn; turn < running->lanes; turn++) {
+        int thread = warp * running->lanes + (turn ^ running->flip);
         if (running->fibers[thread].state == READY) return thread;
     }
     return -1;
@@ -159,10 +159,10 @@ static int ready_thread(int warp) {
 }
 
 static void park(thread_state state) {
-    const int thread = sim_the_machine.thread, warp = thread / SIM_WARP_SIZE;
+    const int thread = sim_the_machine.thread, warp = thread / running->lanes;
     fiber *self = current();
     self->state = state;
-    int next = ready_lane(warp, (thread % SIM_WARP_SIZE ^ running->flip) + 1);
+    int next = ready_lane(warp, (thread % running->lanes ^ running->flip) + 1);
     if (next < 0) next = ready_thread(warp);
     if (next < 0) {
         leave_block();
@@ -323,11 +323,12 @@ static void prepare(block *b, const sim_work *launch, int64_t number) {
             mprotect(b->stacks + i * SLOT_BYTES + COPIES_BYTES, PAGE, PROT_NONE);
     }
     b->launch = launch;
-    b->flip = number % 2 ? SIM_WARP_SIZE - 1 : 0;
-    b->warps = (launch->threads + SIM_WARP_SIZE - 1) / SIM_WARP_SIZE;
+    b->lanes = launch->kernel->warp_size;
+    b->flip = number % 2 ? b->lanes - 1 : 0;
+    b->warps = (launch->threads + b->lanes - 1) / b->lanes;
     for (int axis = 0; axis < 3; number /= launch->grid[axis++]) b->index[axis] = (int)(number % launch->grid[axis]);
     memset(shared_of(b) - SHARED_ALIGNMENT, SIM_POISON, (size_t)(b->shared_end - shared_of(b)) + SHARED_ALIGNMENT);
-    for (int thread = 0; thread < b->warps * SIM_WARP_SIZE; thread++) {
+    for (int thread = 0; thread < b->warps * b->lanes; thread++) {
         void **entry = stack_top(b, thread) - 2; // as if it had been called, with the stack aligned
         entry[0] = (void *)run_thread, entry[1] = NULL;
         b->fibers[thread] = (fiber){entry - SAVED_REGISTERS, .state = thread < launch->threads ? READY : ENDED};

@@ -74,6 +74,12 @@ static sim_fault run_kernel(const sim_work *launch, sim_fault (*run)(const sim_w
 
 static sim_fault run_work(const sim_work *work) {
     if (work->kind == SIM_LAUNCH) return run_kernel(work, sim_run_launch);
+    if (work->kind == SIM_CALL) {
+        for (int i = 0; i < SIM_CALL_POINTERS && work->call; i++)
+            if (sim_memory_open(((void *const *)work->arguments)[i]) == SIM_PAGEABLE) return SIM_BAD_ADDRESS;
+        if (work->call) work->call(work->arguments);
+        return SIM_NO_FAULT;
+    }
     sim_memory_open(work->to);
     sim_memory_open(work->from);
     if (work->kind == SIM_COPY)

@@ -10,7 +10,11 @@ static sim_machine *sim;
     static_assert((threads) > 0 && (threads) <= 1024 && (blocks) > 0, "impossible launch bounds");                     \
     constexpr int sim_most_threads = threads;                                                                          \
     static void
-#define CV_WARP_SIZE SIM_WARP_SIZE
+#ifdef __GFX9__
+#define CV_WARP_SIZE 64
+#else
+#define CV_WARP_SIZE 32
+#endif
 
 template <class First, class Second>
 constexpr sim_kernel sim_describe(void (*)(First, Second), sim_kernel kernel) {
@@ -27,7 +31,7 @@ inline void sim_call(void (*kernel)(First, Second), const void *first, const voi
 #define SIM_ENTRY(name)                                                                                                \
     static void sim_run(const void *first, const void *second) { sim_call(name, first, second); }                      \
     extern "C" __attribute__((visibility("default"))) const sim_kernel sim_entry =                                     \
-        sim_describe(name, {#name, __CUDA_ARCH__ / 10, sim_most_threads, {}, sim_run, &sim});
+        sim_describe(name, {#name, SIM_ARCHITECTURE, CV_WARP_SIZE, sim_most_threads, {}, sim_run, &sim});
 
 // The host compiler's checks of alignment and of array bounds end here.
 struct sim_place {
@@ -63,9 +67,9 @@ struct sim_shuffle {
     int lanes;
 
     static void operate(void *const *lanes) {
-        for (int i = 0; i < SIM_WARP_SIZE; i++) {
+        for (int i = 0; i < CV_WARP_SIZE; i++) {
             sim_shuffle *own = (sim_shuffle *)lanes[i];
-            const sim_shuffle *other = own ? (sim_shuffle *)lanes[(i ^ own->lanes) % SIM_WARP_SIZE] : nullptr;
+            const sim_shuffle *other = own ? (sim_shuffle *)lanes[(i ^ own->lanes) % CV_WARP_SIZE] : nullptr;
             if (own) own->result = other ? other->value : ~0U;
         }
     }
@@ -92,6 +96,10 @@ typedef short sim_shorts __attribute__((vector_size(16)));
 typedef float sim_floats __attribute__((vector_size(16)));
 
 inline float cv_widen_half(unsigned short bits) { return __builtin_ia32_vcvtph2ps(sim_shorts{(short)bits})[0]; }
+
+inline float cv_dot_halves(unsigned a, unsigned b, float sum) {
+    return sum + cv_widen_half(a) * cv_widen_half(b) + cv_widen_half(a >> 16) * cv_widen_half(b >> 16);
+}
 
 inline unsigned cv_narrow_halves(float low, float high) {
     const sim_shorts halves = __builtin_ia32_vcvtps2ph((sim_floats{low, high}), 0);
@@ -132,6 +140,20 @@ inline cv_chunk cv_load_constant(const cv_chunk *from) {
     (void)*(const volatile unsigned *)from;
     return *from;
 }
+
+#ifdef __HIP__
+#include "amd_builtins.h"
+
+// It reads the whole chunk, as the GPU does.
+inline void cv_copy_async(void *to, const void *from, int bytes) {
+    *(cv_chunk *)to = cv_load_constant((const cv_chunk *)from);
+    __builtin_memset((char *)to + bytes, 0, 16 - bytes);
+}
+
+inline void cv_copy_commit() {}
+template <int groups>
+inline void cv_copy_wait() {}
+#endif
 
 #if __CUDA_ARCH__ >= 800
 

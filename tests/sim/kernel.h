@@ -1,7 +1,7 @@
 // What a kernel that was compiled for the host shares with the simulator (C and C++, with no standard header).
 #pragma once
 
-enum { SIM_WARP_SIZE = 32 };
+enum { SIM_WARP_SIZE = 32 }; // NVIDIA's. A kernel states its own.
 
 typedef enum sim_fault { SIM_NO_FAULT, SIM_BAD_ADDRESS, SIM_MISALIGNED, SIM_BROKEN_RULE } sim_fault;
 typedef enum sim_operand { SIM_HALVES, SIM_BFLOATS, SIM_TF32 } sim_operand;
@@ -51,7 +51,8 @@ typedef struct sim_machine {
 // Each compiled kernel exports one of these as `sim_entry`.
 typedef struct sim_kernel {
     const char *name;
-    int architecture, most_threads;
+    const char *architecture;
+    int warp_size, most_threads;
     unsigned long argument_bytes[2];
     void (*run)(const void *first, const void *second);
     sim_machine **machine; // for the loader to set

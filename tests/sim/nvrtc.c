@@ -93,17 +93,34 @@ static bool run_in(const char *folder, char *const *command) {
     return status == 0;
 }
 
+typedef struct macros {
+    char name[64], vendor[32], generation[32];
+} macros;
+
+// What the real compiler defines for an architecture. The stand-in for hiprtc passes its option on as it is.
+static bool define_architecture(const char *option, macros *defined) {
+    const char *nvidia = strstr(option, "--gpu-architecture=sm_"), *amd = strstr(option, "--offload-arch=gfx");
+    if (nvidia) {
+        const long number = strtol(strchr(option, '_') + 1, NULL, 10);
+        *defined = (macros){.vendor = "-D__CUDACC__"};
+        snprintf(defined->name, sizeof defined->name, "-DSIM_ARCHITECTURE=\"sm_%ld\"", number);
+        snprintf(defined->generation, sizeof defined->generation, "-D__CUDA_ARCH__=%ld0", number);
+    } else if (amd) {
+        const char *name = strchr(option, '=') + 1;
+        *defined = (macros){.vendor = "-D__HIP__"};
+        snprintf(defined->name, sizeof defined->name, "-DSIM_ARCHITECTURE=\"%s\"", name);
+        snprintf(defined->generation, sizeof defined->generation, "-D__GFX%.*s__", name[3] == '9' ? 1 : 2, name + 3);
+    }
+    return nvidia || amd;
+}
+
 cv_gpu_result nvrtcCompileProgram(cv_gpu_program program, int option_count, const char *const *options) {
-    static const char prefix[] = "--gpu-architecture=sm_";
-    char architecture[32] = "";
-    for (int i = 0; i < option_count; i++)
-        if (strncmp(options[i], prefix, strlen(prefix)) == 0)
-            snprintf(architecture, sizeof architecture, "-D__CUDA_ARCH__=%d0",
-                     (int)strtol(options[i] + strlen(prefix), NULL, 10));
-    if (!*architecture) return INVALID_OPTION;
+    macros defined;
+    if (!option_count || !define_architecture(options[0], &defined)) return INVALID_OPTION;
     // clang-format off
     char *const command[] = {
-        SIM_COMPILER, "-std=c++17", architecture, "-I.", "source.cc", "-o", "binary", "-pipe", "-w", "-nostdinc",
+        SIM_COMPILER, "-std=c++17", defined.name, defined.vendor, defined.generation,
+        "-I.", "source.cc", "-o", "binary", "-pipe", "-w", "-nostdinc",
         "-O1", "-mavx2", "-mf16c", "-fno-strict-aliasing", "-fno-math-errno", "-fno-exceptions", "-fno-rtti",
         "-fno-threadsafe-statics", "-fno-asynchronous-unwind-tables", "-fvisibility=hidden",
         "-fsanitize=alignment,bounds", "-fno-sanitize-recover=all",

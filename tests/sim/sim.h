@@ -30,9 +30,15 @@ sim_space sim_locate(const void *address, size_t *bytes_left);
 sim_space sim_memory_open(const void *address);
 void sim_memory_close_all(void);
 
+// The card, as src/device/target.c names it. It needs no lock.
+const char *sim_architecture(void);
+
 // One piece of work.
+enum { SIM_CALL_POINTERS = 3 };
+
 typedef struct sim_work {
-    enum { SIM_LAUNCH, SIM_COPY, SIM_FILL } kind;
+    enum { SIM_LAUNCH, SIM_COPY, SIM_FILL, SIM_CALL } kind;
+    void (*call)(const void *arguments); // may be null; the arguments start with SIM_CALL_POINTERS pointers
     const sim_kernel *kernel;
     int grid[3], threads, shared_bytes;
     _Alignas(16) char arguments[SIM_ARGUMENT_BYTES]; // the second starts at sim_second_argument
@@ -45,6 +51,9 @@ typedef struct sim_work {
 static inline size_t sim_second_argument(const sim_kernel *kernel) {
     return (kernel->argument_bytes[0] + 15) / 16 * 16;
 }
+
+// Queues a SIM_CALL on one of the driver's streams, and gives the driver's result. It takes the lock itself.
+SIM_EXPORT int sim_queue_call(void (*call)(const void *), const void *arguments, size_t bytes, void *stream);
 
 // Kernels. These run on the device's thread, with no lock.
 extern sim_machine sim_the_machine;

@@ -155,9 +155,9 @@ static void allocate_while_capturing(void *unused) {
     assert_ok(convoy_device_set_current(test_device_name()));
     cv_gpu_stream stream = convoy_stream_native(test_pool_stream());
     void *made;
-    assert_int_equal(test_driver().begin_capture(stream, TEST_CAPTURE_GLOBAL), 0);
-    assert_int_not_equal(cv_driver.allocate(&made, 1), 0);
-    assert_int_not_equal(test_driver().end_capture(stream, &made), 0);
+    assert_int_equal(test_driver()->begin_capture(stream, TEST_CAPTURE_GLOBAL), 0);
+    assert_int_not_equal(test_driver()->allocate(&made, 1), 0);
+    assert_int_not_equal(test_driver()->end_capture(stream, &made), 0);
 }
 
 static void an_unsafe_call_spoils_a_capture(void **state) { test_in_child(allocate_while_capturing, state); }

@@ -137,7 +137,7 @@ static convoy_status try_opening(void) {
 
 // Fails each driver call of `attempt` in turn, and gives how many failures came back.
 static int fail_each_call(convoy_status (*attempt)(void)) {
-    const test_driver_functions driver = test_driver();
+    const test_simulator_functions driver = test_simulator();
     for (int skipped = 0, failures = 0;; skipped++) {
         int objects = driver.objects();
         driver.inject(NULL, skipped, CV_GPU_INVALID_VALUE);
@@ -171,7 +171,7 @@ static void with_a_warm_state(void *unused) {
         assert_ok(convoy_workspace_run(stream, 0, clear_scratch, NULL));
         assert_ok(convoy_workspace_run_inline(stream, clear_scratch, NULL));
     }
-    const test_driver_functions driver = test_driver();
+    const test_simulator_functions driver = test_simulator();
     assert_int_equal(driver.calls("cuMemAlloc_v2"), 2);
     assert_int_equal(driver.calls("cuStreamSynchronize") + driver.calls("cuEventSynchronize"), 0);
 }

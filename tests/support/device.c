@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "device/gpu/gpu.h"
 #include "device/gpu/library.h"
 
 #include <ftw.h>
@@ -153,13 +154,18 @@ int test_remove_cache(void **state) {
     return nftw(*state, remove_one, 4, FTW_DEPTH | FTW_PHYS);
 }
 
-test_driver_functions test_driver(void) {
-#define X(name, symbol, parameters) {#symbol, offsetof(test_driver_functions, name), true},
-    static const cv_symbol symbols[] = {TEST_DRIVER_FUNCTIONS(X) TEST_SIMULATOR_FUNCTIONS(X)};
+const cv_driver *test_driver(void) { return cv_driver_of(test_device()); }
+
+test_simulator_functions test_simulator(void) {
+#define X(name, symbol, parameters) {#symbol, offsetof(test_simulator_functions, name), false},
+    static const cv_symbol symbols[] = {TEST_SIMULATOR_FUNCTIONS(X)};
 #undef X
-    test_driver_functions functions = {0};
+    static const char *const libraries[] = {"libcuda.so.1", "libamdhip64.so.6"};
+    test_simulator_functions functions = {0};
     cv_text tried = {0};
-    cv_library_open("libcuda.so.1", symbols, CV_COUNT(symbols), &functions, &tried);
+    for (int i = 0; i < CV_COUNT(libraries) && !functions.calls; i++)
+        if (cv_library_is_loaded(libraries[i]))
+            cv_library_open(libraries[i], symbols, CV_COUNT(symbols), &functions, &tried);
     free(tried.data);
     return functions;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/device.h"
+#include "device/gpu/driver.h"
 #include "sim/control.h"
 #include "support/testing.h"
 
@@ -41,10 +42,12 @@ void test_in_child(void (*body)(void *), void *argument);
 int test_make_cache(void **state);
 int test_remove_cache(void **state);
 
-// The loaded driver's further functions. Those of the simulator are null with a real one.
-typedef struct test_driver_functions {
-    TEST_DRIVER_FUNCTIONS(CV_GPU_MEMBER)
-    TEST_SIMULATOR_FUNCTIONS(CV_GPU_MEMBER)
-} test_driver_functions;
+// The test device's driver, if it is a GPU.
+const cv_driver *test_driver(void);
 
-test_driver_functions test_driver(void);
+// The controls of the simulated GPU, which are null if that is not what the process has loaded.
+typedef struct test_simulator_functions {
+    TEST_SIMULATOR_FUNCTIONS(CV_GPU_MEMBER)
+} test_simulator_functions;
+
+test_simulator_functions test_simulator(void);

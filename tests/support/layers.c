@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 bool test_is_on_gpu(void) { return cv_device_target(test_device())->is_gpu; }
-bool test_is_simulated(void) { return test_is_on_gpu() && test_driver().calls; }
+bool test_is_simulated(void) { return test_is_on_gpu() && test_simulator().calls; }
 
 convoy_conv_descriptor test_square(convoy_dtype dtype, int64_t batch, int64_t in_channels, int64_t out_channels,
                                    int64_t size, int64_t taps) {

@@ -328,6 +328,12 @@ static void add_matmuls(test_suite *suite) {
     cv_build_matmul(&g->builder, a, test_input(g, F16, CV_DIMS(3, 64, 56)));
     test_last_node(g)->op.operand_dtype = F16;
     finish(suite, TEST_DENSE, 2);
+
+    g = test_case_start(suite, "bfloat16");
+    a = test_input(g, CONVOY_BFLOAT16, CV_DIMS(35, 43));
+    cv_build_matmul(&g->builder, a, test_input(g, CONVOY_BFLOAT16, CV_DIMS(43, 29)));
+    test_last_node(g)->op.operand_dtype = CONVOY_BFLOAT16;
+    finish(suite, TEST_DENSE, 1);
 }
 
 // Small whole numbers, so that scores tie and overlaps are exact. Some boxes are flat, and some scores are NaN.

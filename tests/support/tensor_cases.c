@@ -226,14 +226,17 @@ void test_add_tensor_cases(test_suite *suite, int most_configs) {
     add_bounds(suite, 0, 0.3F, CONVOY_FLOAT16, options);
     add_bounds(suite, -0.1F, 0.2F, CONVOY_FLOAT16, options);
     add_bounds(suite, -0.1F, 0.2F, CONVOY_BFLOAT16, options);
-    if (!target->has_matrix_units) return;
 
-    options.solver = "gradient_";
+    options.solver = "gradient_", options.may_not_apply = !target->has_matrix_units; // then only depthwise ones do
     add_table(suite, gradient_cases, CV_COUNT(gradient_cases), options);
+    if (!target->has_matrix_units && !target->square_types) return;
 
     options.solver = "conv_pipelined";
+    options.may_not_apply = !target->has_matrix_units && !cv_target_has_squares(target, CONVOY_FLOAT32);
     add_dense(suite, options);
+    options.may_not_apply = false;
     add_picture(suite, 3, 2, options);
+    if (!target->has_matrix_units) return;
 
     options.solver = "conv_resident", options.builds = TEST_SPECIALISED;
     add_dense(suite, options);

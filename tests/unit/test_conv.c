@@ -28,7 +28,7 @@ static convoy_memory_statistics memory_now(void) {
 }
 
 // Only the simulator counts.
-static long driver_calls(const char *symbol) { return test_is_simulated() ? test_driver().calls(symbol) : 0; }
+static long driver_calls(const char *symbol) { return test_is_simulated() ? test_simulator().calls(symbol) : 0; }
 
 #define assert_refused(change, field)                                                                                  \
     do {                                                                                                               \
@@ -347,10 +347,10 @@ static void with_no_memory_left_it_fails_clearly_and_stays_usable(void **state) 
 
 static void replay(cv_gpu_graph graph, convoy_stream stream) {
     cv_gpu_executable executable;
-    assert_int_equal(cv_driver.graph_instantiate(&executable, graph, 0), 0);
-    assert_int_equal(cv_driver.executable_launch(executable, convoy_stream_native(stream)), 0);
+    assert_int_equal(test_driver()->graph_instantiate(&executable, graph, 0), 0);
+    assert_int_equal(test_driver()->executable_launch(executable, convoy_stream_native(stream)), 0);
     assert_ok(convoy_stream_synchronize(stream));
-    cv_driver.executable_destroy(executable), cv_driver.graph_destroy(graph);
+    test_driver()->executable_destroy(executable), test_driver()->graph_destroy(graph);
 }
 
 static void a_captured_call_only_launches(void **state) {
@@ -373,12 +373,12 @@ static void a_captured_call_only_launches(void **state) {
     assert_ok(convoy_conv_filter_create(warm, layer.stream, layer.weights.data, NULL, &prepared.filter));
 
     int64_t allocations = memory_now().allocations;
-    assert_int_equal(test_driver().begin_capture(convoy_stream_native(layer.stream), TEST_CAPTURE_GLOBAL), 0);
+    assert_int_equal(test_driver()->begin_capture(convoy_stream_native(layer.stream), TEST_CAPTURE_GLOBAL), 0);
     for (int i = 0; i < CALLS; i++) assert_ok(convoy_conv_run(i == SCALED ? cold : warm, WEIGHTS, &calls[i]));
     assert_fails(convoy_conv_run(warm, FORWARD, &prepared), INVALID, "capture");
     assert_fails(convoy_conv_find(warm, FORWARD, calls, CONVOY_SEARCH_QUICK, NULL, 0, &(int){0}), INVALID, "capture");
     cv_gpu_graph graph;
-    assert_int_equal(test_driver().end_capture(convoy_stream_native(layer.stream), &graph), 0);
+    assert_int_equal(test_driver()->end_capture(convoy_stream_native(layer.stream), &graph), 0);
     assert_int_equal(memory_now().allocations, allocations);
 
     for (int i = 0; i < CALLS; i++) assert_true(test_tensor_is_unchanged(&outputs[i], layer.stream));

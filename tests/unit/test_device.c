@@ -60,8 +60,8 @@ static void streams_are_values(void **state) {
         assert_true(convoy_stream_equal(copy, streams[i]));
     }
     char text[64];
-    convoy_stream_print((convoy_stream){{CONVOY_DEVICE_CUDA, 3}, 0xab0}, text, sizeof text);
-    assert_string_equal(text, "stream 0xab0 on cuda:3");
+    convoy_stream_print((convoy_stream){{CONVOY_DEVICE_HIP, 3}, 0xab0}, text, sizeof text);
+    assert_string_equal(text, "stream 0xab0 on hip:3");
     assert_int_equal(convoy_stream_print((convoy_stream){{CONVOY_DEVICE_CPU, 0}, 0}, text, 8), 21);
     assert_string_equal(text, "default");
     assert_fails(convoy_stream_unpack(12345, &copy), CONVOY_ERROR_INVALID_ARGUMENT, "not a packed stream");

@@ -1,5 +1,4 @@
 // What only a GPU has: compiled kernels, a context that is shared with other libraries, and stream capture.
-#include "device/gpu/driver.h"
 #include "device/gpu/gpu.h"
 #include "support/device.h"
 
@@ -97,29 +96,30 @@ static void a_compile_error_is_reported_each_time(void **state) {
 
 static cv_gpu_context current_context(void) {
     cv_gpu_context context;
-    assert_int_equal(cv_driver.context_get(&context), 0);
+    assert_int_equal(test_driver()->context_get(&context), 0);
     return context;
 }
 
 static void only_a_guard_changes_the_context(void **state) {
     (void)state;
     int count;
-    assert_ok(convoy_device_count(CONVOY_DEVICE_CUDA, &count));
+    assert_ok(convoy_device_count(test_device_name().kind, &count));
     cv_device *last;
-    assert_ok(cv_device_open((convoy_device){CONVOY_DEVICE_CUDA, count - 1}, &last));
-    assert_null(current_context());
+    assert_ok(cv_device_open((convoy_device){test_device_name().kind, count - 1}, &last));
+    cv_gpu_context first = current_context();
+    if (!cv_device_target(last)->is_amd) assert_null(first); // HIP always has a current device
     convoy_device_guard guard = {0};
     assert_ok(convoy_device_guard_set(&guard, test_device_name()));
-    assert_ptr_equal(current_context(), cv_gpu_of(test_device())->context);
+    assert_ptr_equal(current_context(), cv_gpu_of(test_device())->context.handle);
     assert_ok(convoy_device_guard_set(&guard, cv_device_name(last)));
     convoy_stream stream = test_pool_stream();
     uint32_t *words = test_words(stream, 1);
     assert_ok(test_queue_step(stream, words, words, false));
     assert_int_equal(test_read(stream, words), 4);
     convoy_memory_free(stream.device, words);
-    assert_ptr_equal(current_context(), cv_gpu_of(last)->context);
+    assert_ptr_equal(current_context(), cv_gpu_of(last)->context.handle);
     convoy_device_guard_restore(&guard);
-    assert_null(current_context());
+    assert_ptr_equal(current_context(), first);
 }
 
 static void things_of_two_devices_do_not_mix(void **state) {
@@ -173,12 +173,12 @@ static void a_callers_capture_survives_other_threads(void **state) {
     assert_ok(convoy_device_guard_set(&guard, test_device_name()));
     cv_gpu_stream native;
     convoy_stream stream;
-    assert_int_equal(cv_driver.stream_create(&native, CV_GPU_STREAM_NON_BLOCKING, 0), 0);
+    assert_int_equal(test_driver()->stream_create(&native, CV_GPU_STREAM_NON_BLOCKING, 0), 0);
     assert_ok(convoy_stream_wrap(test_device_name(), native, &stream));
     scratch_work work = {test_words(stream, 0), TEST_BYTES}, larger = {work.words, 2 * TEST_BYTES};
     assert_ok(convoy_workspace_run(stream, 0, through_scratch, &work));
 
-    assert_int_equal(test_driver().begin_capture(native, TEST_CAPTURE_GLOBAL), 0);
+    assert_int_equal(test_driver()->begin_capture(native, TEST_CAPTURE_GLOBAL), 0);
     assert_ok(convoy_workspace_run(stream, 0, through_scratch, &work));
     assert_fails(convoy_workspace_run(stream, 0, through_scratch, &larger), CONVOY_ERROR_INVALID_ARGUMENT, "capture");
     assert_fails(convoy_workspace_run_inline(stream, through_scratch, &work), CONVOY_ERROR_INVALID_ARGUMENT, "capture");
@@ -188,17 +188,17 @@ static void a_callers_capture_survives_other_threads(void **state) {
     pthread_join(other, NULL);
     assert_int_equal(value, 27 * 41 + 13);
     cv_gpu_graph graph;
-    assert_int_equal(test_driver().end_capture(native, &graph), 0);
+    assert_int_equal(test_driver()->end_capture(native, &graph), 0);
 
     convoy_memory_statistics memory;
     assert_ok(convoy_memory_describe(stream.device, &memory));
     assert_int_equal(memory.used_bytes, 102 * TEST_BYTES); // the graph's buffer is still there
     cv_gpu_executable executable;
-    assert_int_equal(cv_driver.graph_instantiate(&executable, graph, 0), 0);
+    assert_int_equal(test_driver()->graph_instantiate(&executable, graph, 0), 0);
     assert_int_equal(test_read(stream, work.words), 4);
-    assert_int_equal(cv_driver.executable_launch(executable, native), 0);
+    assert_int_equal(test_driver()->executable_launch(executable, native), 0);
     assert_int_equal(test_read(stream, work.words), 40);
-    cv_driver.executable_destroy(executable), cv_driver.graph_destroy(graph);
+    test_driver()->executable_destroy(executable), test_driver()->graph_destroy(graph);
     convoy_memory_free(stream.device, work.words);
     assert_ok(convoy_workspace_reset(stream.device, 0));
     convoy_device_guard_restore(&guard);

@@ -1,13 +1,11 @@
 // Models, plans and contexts, on the device that CONVOY_TEST_DEVICE names.
 #include "base/numbers.h"
-#include "device/gpu/driver.h"
 #include "device/gpu/gpu.h"
 #include "model/model.h"
 #include "sim/control.h"
 #include "support/branches.h"
+#include "support/device.h"
 #include "support/graphs.h"
-
-#include <dlfcn.h>
 
 enum { SIDE = 6, SAMPLES = 3, THREADS = 4 };
 
@@ -162,7 +160,7 @@ static void check_answers(const resident *on, int first) {
 // Runs are queued back to back, on inputs and addresses that change every time.
 static void every_schedule_equals_one_stream_every_time(void **state) {
     (void)state;
-    bool is_real_gpu = serial.model->target.is_gpu && !dlsym(dlopen("libcuda.so.1", RTLD_NOW), "sim_control_calls");
+    bool is_real_gpu = serial.model->target.is_gpu && !test_simulator().calls;
     int runs = is_real_gpu || getenv("CONVOY_TEST_LONG") ? 10000 : 2 * SLOTS;
     resident on = open_resident();
     for (convoy_schedule schedule = CONVOY_SCHEDULE_SERIAL; schedule <= CONVOY_SCHEDULE_MEASURED; schedule++)
@@ -180,12 +178,6 @@ static void every_schedule_equals_one_stream_every_time(void **state) {
     convoy_memory_free(defaults.device, on.slots);
 }
 
-static struct {
-#define X(name, symbol, parameters) cv_gpu_result(*name) parameters; // NOLINT(bugprone-macro-parentheses)
-    TEST_DRIVER_FUNCTIONS(X)
-#undef X
-} driver;
-
 static void *load_and_run(void *succeeded) {
     convoy_model_options options = defaults;
     options.schedule = CONVOY_SCHEDULE_CONSTANT;
@@ -196,7 +188,7 @@ static void *load_and_run(void *succeeded) {
 }
 
 static cv_gpu_executable capture_slots(const resident *on, convoy_context *context) {
-    assert_int_equal(driver.begin_capture(convoy_stream_native(on->stream), TEST_CAPTURE_GLOBAL), 0);
+    assert_int_equal(test_driver()->begin_capture(convoy_stream_native(on->stream), TEST_CAPTURE_GLOBAL), 0);
     enqueue_slots(on, context);
     pthread_t other; // builds a plan meanwhile, which must not spoil the capture
     bool succeeded = false;
@@ -205,18 +197,15 @@ static cv_gpu_executable capture_slots(const resident *on, convoy_context *conte
     assert_true(succeeded);
     cv_gpu_graph graph;
     cv_gpu_executable executable;
-    assert_int_equal(driver.end_capture(convoy_stream_native(on->stream), &graph), 0);
-    assert_int_equal(cv_driver.graph_instantiate(&executable, graph, 0), 0);
-    assert_int_equal(cv_driver.graph_destroy(graph), 0);
+    assert_int_equal(test_driver()->end_capture(convoy_stream_native(on->stream), &graph), 0);
+    assert_int_equal(test_driver()->graph_instantiate(&executable, graph, 0), 0);
+    assert_int_equal(test_driver()->graph_destroy(graph), 0);
     return executable;
 }
 
 static void runs_can_be_captured_in_the_callers_graph(void **state) {
     (void)state;
     if (!serial.model->target.is_gpu) skip();
-#define X(name, symbol, parameters) *(void **)&driver.name = dlsym(dlopen("libcuda.so.1", RTLD_NOW), #symbol);
-    TEST_DRIVER_FUNCTIONS(X)
-#undef X
     cv_driver_scope scope;
     assert_ok(cv_driver_enter(cv_gpu_of(serial.model->device)->context, &scope));
     resident on = open_resident();
@@ -225,10 +214,10 @@ static void runs_can_be_captured_in_the_callers_graph(void **state) {
         cv_gpu_executable executable = capture_slots(&on, r.context);
         for (int first = 0; first < 2; first++) {
             pose(&on, first);
-            assert_int_equal(cv_driver.executable_launch(executable, convoy_stream_native(on.stream)), 0);
+            assert_int_equal(test_driver()->executable_launch(executable, convoy_stream_native(on.stream)), 0);
             check_answers(&on, first);
         }
-        assert_int_equal(cv_driver.executable_destroy(executable), 0);
+        assert_int_equal(test_driver()->executable_destroy(executable), 0);
         assert_true(runs_rightly(r.context, 0));
         close_runner(&r);
     }

@@ -1,4 +1,4 @@
-// The part of the vendor's driver and compiler interfaces that Convoy uses, so that it builds with no SDK.
+// The part of CUDA's driver and compiler interfaces that Convoy uses, so that it builds with no SDK.
 // tests/vendor/cuda_declarations.c holds all of it to the real headers.
 #pragma once
 
@@ -164,11 +164,6 @@ typedef struct cv_gpu_edge {
 // clang-format on
 
 #define CV_GPU_MEMBER(name, symbol, parameters) cv_gpu_result(*name) parameters; // NOLINT(bugprone-macro-parentheses)
-
-typedef struct cv_driver_functions {
-    CV_DRIVER_FUNCTIONS(CV_GPU_MEMBER)
-    CV_OPTIONAL_DRIVER_FUNCTIONS(CV_GPU_MEMBER)
-} cv_driver_functions;
 
 typedef struct cv_compiler_functions {
     CV_COMPILER_FUNCTIONS(CV_GPU_MEMBER)

@@ -1,92 +1,99 @@
 // A GPU's streams, events and memory: each operation is one driver call.
-#include "device/gpu/driver.h"
 #include "device/gpu/gpu.h"
 
-#define CALL(doing, call) CV_DRIVER_CALL(cv_gpu_of(device)->context, doing, call)
+#define CALL(doing, call) CV_CONTEXT_CALL(cv_gpu_of(device)->context, doing, call)
 
 convoy_status cv_gpu_swap_context(cv_device *device, void **before) {
-    CV_TRY(cv_driver_status(cv_driver.context_get(before), "find the current context"));
-    return cv_driver_status(cv_driver.context_set(cv_gpu_of(device)->context), "make its context current");
+    CV_TRY(CV_DRIVER_CALL(cv_driver_of(device), "find the current context", context_get(before)));
+    return CV_DRIVER_CALL(cv_driver_of(device), "make its context current",
+                          context_set(cv_gpu_of(device)->context.handle));
 }
 
-void cv_gpu_restore_context(void *context) {
-    if (cv_driver_check_process() == CONVOY_OK) cv_driver.context_set(context);
+void cv_gpu_restore_context(convoy_device_kind kind, void *context) {
+    const cv_driver *driver;
+    if (cv_driver_open(kind, &driver) == CONVOY_OK) driver->context_set(context);
 }
 
-static cv_gpu_result as_query(cv_gpu_result result, bool *ready) {
+static convoy_status query_status(const cv_driver *driver, cv_gpu_result result, const char *doing, bool *ready) {
     *ready = result == CV_GPU_SUCCESS;
-    return result == CV_GPU_NOT_READY ? CV_GPU_SUCCESS : result;
+    return result == CV_GPU_NOT_READY ? CONVOY_OK : cv_driver_status(driver, result, doing);
+}
+
+static convoy_status query(cv_device *device, cv_gpu_result (*ask)(void *), void *handle, const char *doing,
+                           bool *ready) {
+    return CV_IN_CONTEXT(cv_gpu_of(device)->context, query_status(cv_driver_of(device), ask(handle), doing, ready));
 }
 
 static convoy_status stream_create(cv_device *device, int priority, void **stream) {
-    return CALL("make a stream", cv_driver.stream_create(stream, CV_GPU_STREAM_NON_BLOCKING, priority));
+    return CALL("make a stream", stream_create(stream, CV_GPU_STREAM_NON_BLOCKING, priority));
 }
 
 static convoy_status stream_priority(cv_device *device, void *stream, int *priority) {
-    return CALL("find a stream's priority", cv_driver.stream_priority(stream, priority));
+    return CALL("find a stream's priority", stream_priority(stream, priority));
 }
 
 static convoy_status stream_query(cv_device *device, void *stream, bool *finished) {
-    return CALL("query a stream", as_query(cv_driver.stream_query(stream), finished));
+    return query(device, cv_driver_of(device)->stream_query, stream, "query a stream", finished);
 }
 
 static convoy_status stream_synchronize(cv_device *device, void *stream) {
-    return CALL("wait for a stream", cv_driver.stream_synchronize(stream));
+    return CALL("wait for a stream", stream_synchronize(stream));
 }
 
 static convoy_status stream_is_capturing(cv_device *device, void *stream, bool *capturing) {
     cv_gpu_capture_status status = CV_GPU_NOT_CAPTURING;
-    CV_TRY(CALL("find whether a stream is captured", cv_driver.stream_capture_status(stream, &status)));
+    CV_TRY(CALL("find whether a stream is captured", stream_capture_status(stream, &status)));
     *capturing = status != CV_GPU_NOT_CAPTURING;
     return CONVOY_OK;
 }
 
 static convoy_status stream_wait(cv_device *device, void *stream, void *event) {
-    return CALL("make a stream wait for an event", cv_driver.stream_wait(stream, event, 0));
+    return CALL("make a stream wait for an event", stream_wait(stream, event, 0));
 }
 
 static convoy_status event_create(cv_device *device, bool timed, void **event) {
-    return CALL("make an event", cv_driver.event_create(event, timed ? 0 : CV_GPU_EVENT_UNTIMED));
+    return CALL("make an event", event_create(event, timed ? 0 : CV_GPU_EVENT_UNTIMED));
 }
 
 static void event_destroy(cv_device *device, void *event) {
-    cv_driver_release(cv_gpu_of(device)->context, cv_driver.event_destroy, event);
+    cv_driver_release(cv_gpu_of(device)->context, cv_driver_of(device)->event_destroy, event);
 }
 
 static convoy_status event_record(cv_device *device, void *event, void *stream) {
-    return CALL("record an event", cv_driver.event_record(event, stream));
+    return CALL("record an event", event_record(event, stream));
 }
 
 static convoy_status event_query(cv_device *device, void *event, bool *happened) {
-    return CALL("query an event", as_query(cv_driver.event_query(event), happened));
+    return query(device, cv_driver_of(device)->event_query, event, "query an event", happened);
 }
 
 static convoy_status event_synchronize(cv_device *device, void *event) {
-    return CALL("wait for an event", cv_driver.event_synchronize(event));
+    return CALL("wait for an event", event_synchronize(event));
 }
 
 static convoy_status event_elapsed(cv_device *device, void *start, void *end, double *microseconds) {
     float milliseconds = 0;
-    CV_TRY(CALL("time two events", cv_driver.event_elapsed(&milliseconds, start, end)));
+    CV_TRY(CALL("time two events", event_elapsed(&milliseconds, start, end)));
     *microseconds = milliseconds * 1e3;
     return CONVOY_OK;
 }
 
 static convoy_status allocate(cv_device *device, size_t bytes, bool pinned_host, void **memory) {
-    if (pinned_host) return CALL("pin host memory", cv_driver.host_allocate(memory, bytes, CV_GPU_HOST_PORTABLE));
-    return CALL("allocate memory", cv_driver.allocate(memory, bytes));
+    if (pinned_host) return CALL("pin host memory", host_allocate(memory, bytes, CV_GPU_HOST_PORTABLE));
+    return CALL("allocate memory", allocate(memory, bytes));
 }
 
 static void free_memory(cv_device *device, void *memory, bool pinned_host) {
-    cv_driver_release(cv_gpu_of(device)->context, pinned_host ? cv_driver.host_free : cv_driver.free, memory);
+    cv_driver_release(cv_gpu_of(device)->context,
+                      pinned_host ? cv_driver_of(device)->host_free : cv_driver_of(device)->free, memory);
 }
 
 static convoy_status copy(cv_device *device, void *stream, void *to, const void *from, size_t bytes) {
-    return CALL("copy memory", cv_driver.copy(to, (void *)from, bytes, stream));
+    return CALL("copy memory", copy(to, (void *)from, bytes, stream));
 }
 
 static convoy_status fill(cv_device *device, void *stream, void *memory, uint8_t byte, size_t bytes) {
-    return CALL("fill memory", cv_driver.fill(memory, byte, bytes, stream));
+    return CALL("fill memory", fill(memory, byte, bytes, stream));
 }
 
 const cv_backend cv_gpu_backend = {

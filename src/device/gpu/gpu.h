@@ -3,14 +3,16 @@
 
 #include "device/backend.h"
 #include "device/gpu/compiler.h"
+#include "device/gpu/driver.h"
 #include "device/gpu/vendor_library.h"
 
-convoy_status cv_gpu_count(int *count);
-convoy_status cv_gpu_open(int index, cv_device **device);
+// Both take the true kind of device, not one that it masquerades as.
+convoy_status cv_gpu_count(convoy_device_kind kind, int *count);
+convoy_status cv_gpu_open(convoy_device name, cv_device **device);
 
 // Makes a GPU's context the thread's current one, and gives the one from before, which may be null.
 convoy_status cv_gpu_swap_context(cv_device *device, void **before);
-void cv_gpu_restore_context(void *context);
+void cv_gpu_restore_context(convoy_device_kind kind, void *context);
 
 // The rest is shared by the files of this folder.
 
@@ -18,12 +20,13 @@ struct cv_kernel {
     pthread_mutex_t building;
     _Atomic(cv_gpu_function) function; // null until it is loaded
     bool is_library_call;              // then `function` is the library's plan
+    void *binary;                      // kept for HIP, which points into it and makes no copy
     char name[];
 };
 
 typedef struct cv_gpu {
     cv_device device;
-    cv_gpu_context context; // the primary one, which other libraries in the process use too
+    cv_context context; // the primary one, which other libraries in the process use too
     cv_compiler compiler;
     pthread_mutex_t kernels_lock;
     cv_index kernel_index;
@@ -32,6 +35,7 @@ typedef struct cv_gpu {
 } cv_gpu;
 
 static inline cv_gpu *cv_gpu_of(cv_device *device) { return (cv_gpu *)device; }
+static inline const cv_driver *cv_driver_of(cv_device *device) { return cv_gpu_of(device)->context.driver; }
 
 extern const cv_backend cv_gpu_backend;
 

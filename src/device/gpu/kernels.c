@@ -1,6 +1,5 @@
 // Loads batches of kernels, and remembers them.
 #include "base/parallel.h"
-#include "device/gpu/driver.h"
 #include "device/gpu/gpu.h"
 
 #include <limits.h>
@@ -28,29 +27,33 @@ typedef struct kernel_batch {
     char *message;
 } kernel_batch;
 
-static cv_hash key_of(const cv_kernel_source *source) {
+cv_hash cv_kernel_source_hash(const cv_kernel_source *source) {
     return cv_hash_string(cv_hash_string((cv_hash){0}, source->name), source->defines ? source->defines : "");
+}
+
+static convoy_status share_memory(const cv_gpu *gpu, cv_gpu_function function) {
+    if (!gpu->context.driver->function_set) return CONVOY_OK; // a kernel may take all of it anyway
+    int shared_bytes = gpu->device.target.shared_bytes_per_block;
+    CV_TRY(CV_CONTEXT_CALL(gpu->context, "raise its limit of shared memory",
+                           function_set(function, CV_GPU_FUNCTION_SHARED_LIMIT, shared_bytes)));
+    return CV_CONTEXT_CALL(gpu->context, "set its carve-out",
+                           function_set(function, CV_GPU_FUNCTION_CARVEOUT, SHARED_CARVEOUT));
 }
 
 static convoy_status prepare_function(const cv_gpu *gpu, cv_gpu_module module, cv_kernel *kernel) {
     cv_gpu_function function = NULL;
-    CV_TRY(CV_DRIVER_CALL(gpu->context, "find its entry point",
-                          cv_driver.module_function(&function, module, kernel->name)));
-    int shared_bytes = gpu->device.target.shared_bytes_per_block;
-    CV_TRY(CV_DRIVER_CALL(gpu->context, "raise its limit of shared memory",
-                          cv_driver.function_set(function, CV_GPU_FUNCTION_SHARED_LIMIT, shared_bytes)));
-    CV_TRY(CV_DRIVER_CALL(gpu->context, "set its carve-out",
-                          cv_driver.function_set(function, CV_GPU_FUNCTION_CARVEOUT, SHARED_CARVEOUT)));
+    CV_TRY(CV_CONTEXT_CALL(gpu->context, "find its entry point", module_function(&function, module, kernel->name)));
+    CV_TRY(share_memory(gpu, function));
     kernel->function = function;
     return CONVOY_OK;
 }
 
 static convoy_status load_binary(const cv_gpu *gpu, const void *binary, cv_kernel *kernel) {
     cv_gpu_module module = NULL;
-    convoy_status status = CV_DRIVER_CALL(gpu->context, "load it", cv_driver.module_load(&module, binary));
+    convoy_status status = CV_CONTEXT_CALL(gpu->context, "load it", module_load(&module, binary));
     if (status == CONVOY_OK) {
         status = prepare_function(gpu, module, kernel);
-        if (status != CONVOY_OK) cv_driver_release(gpu->context, cv_driver.module_unload, module);
+        if (status != CONVOY_OK) cv_driver_release(gpu->context, gpu->context.driver->module_unload, module);
     }
     if (status != CONVOY_OK) cv_error_prefix("kernel %s", kernel->name);
     return status;
@@ -58,9 +61,13 @@ static convoy_status load_binary(const cv_gpu *gpu, const void *binary, cv_kerne
 
 static convoy_status build(const kernel_batch *batch, const kernel_job *job) {
     void *binary;
-    CV_TRY(cv_compiler_build(batch->compiler, job->source, &binary));
+    size_t size;
+    CV_TRY(cv_compiler_build(batch->compiler, job->source, &binary, &size));
     convoy_status status = job->kernel ? load_binary(batch->gpu, binary, job->kernel) : CONVOY_OK;
-    free(binary);
+    if (job->kernel && status == CONVOY_OK && batch->gpu->device.target.is_amd)
+        job->kernel->binary = binary;
+    else
+        free(binary);
     return status;
 }
 
@@ -113,14 +120,14 @@ static convoy_status find_or_add(cv_gpu *gpu, const char *name, cv_hash key, cv_
 convoy_status cv_gpu_add_library_call(cv_gpu *gpu, const cv_kernel_source *source, void *plan) {
     cv_kernel *kernel;
     pthread_mutex_lock(&gpu->kernels_lock);
-    convoy_status status = find_or_add(gpu, source->name, key_of(source), &kernel);
+    convoy_status status = find_or_add(gpu, source->name, cv_kernel_source_hash(source), &kernel);
     if (status == CONVOY_OK) kernel->is_library_call = true, kernel->function = plan;
     pthread_mutex_unlock(&gpu->kernels_lock);
     return status;
 }
 
 static convoy_status add_job(kernel_batch *batch, const cv_kernel_source *source, cv_kernel **kernel) {
-    cv_hash key = key_of(source);
+    cv_hash key = cv_kernel_source_hash(source);
     if (kernel) {
         pthread_mutex_lock(&batch->gpu->kernels_lock);
         convoy_status status = find_or_add(batch->gpu, source->name, key, kernel);
@@ -161,7 +168,7 @@ bool cv_kernel_is_loaded(cv_device *device, const cv_kernel_source *source) {
     if (!device->target.is_gpu) return false;
     cv_gpu *gpu = cv_gpu_of(device);
     pthread_mutex_lock(&gpu->kernels_lock);
-    int index = cv_index_find(&gpu->kernel_index, key_of(source));
+    int index = cv_index_find(&gpu->kernel_index, cv_kernel_source_hash(source));
     bool is_loaded = index >= 0 && gpu->kernels.items[index]->function;
     pthread_mutex_unlock(&gpu->kernels_lock);
     return is_loaded;
@@ -172,7 +179,7 @@ convoy_status cv_kernels_compile(const cv_target *target, const cv_kernel_source
     if (!count) return CONVOY_OK;
     CV_TRY(require_gpu(target));
     cv_compiler compiler;
-    CV_TRY(cv_compiler_open(cv_target_architecture_number(target), INT_MAX, &compiler));
+    CV_TRY(cv_compiler_open(target, INT_MAX, &compiler));
     kernel_batch batch = {.compiler = &compiler, .progress = progress};
     return run_batch(&batch, sources, count, NULL);
 }

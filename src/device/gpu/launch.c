@@ -1,6 +1,5 @@
 // Kernel launches, alone or as the nodes of a graph.
 #include "base/numbers.h"
-#include "device/gpu/driver.h"
 #include "device/gpu/gpu.h"
 
 #include <inttypes.h>
@@ -56,9 +55,9 @@ convoy_status cv_gpu_launch(cv_device *device, void *stream, const cv_launch *la
     CV_TRY(describe_launch(device, launch, arguments, &node));
     cv_gpu_launch_attribute overlap = {.id = CV_GPU_LAUNCH_OVERLAPS, .value = 1};
     const cv_gpu_launch_config config = {node.geometry, stream, &overlap, overlaps(device, launch)};
-    return about_kernel(CV_DRIVER_CALL(cv_gpu_of(device)->context, "launch it",
-                                       cv_driver.launch(&config, node.function, arguments, NULL)),
-                        launch);
+    return about_kernel(
+        CV_CONTEXT_CALL(cv_gpu_of(device)->context, "launch it", launch(&config, node.function, arguments, NULL)),
+        launch);
 }
 
 // Gives the nodes that `launch` follows, each once, since the driver refuses a repeated edge.
@@ -75,27 +74,28 @@ static size_t find_parents(const gpu_replay *replay, int launch, const cv_edge *
 }
 
 static convoy_status capture_launch(cv_device *device, void *stream, const cv_launch *launch, cv_gpu_graph *graph) {
-    CV_TRY(cv_driver_status(cv_driver.begin_capture(stream, CV_GPU_CAPTURE_RELAXED), "begin a capture"));
+    CV_TRY(CV_DRIVER_CALL(cv_driver_of(device), "begin a capture", begin_capture(stream, CV_GPU_CAPTURE_RELAXED)));
     convoy_status status = cv_gpu_launch(device, stream, launch);
-    cv_gpu_result result = cv_driver.end_capture(stream, graph);
+    cv_gpu_result result = cv_driver_of(device)->end_capture(stream, graph);
     CV_TRY(status);
-    return cv_driver_status(result, "end a capture");
+    return cv_driver_status(cv_driver_of(device), result, "end a capture");
 }
 
 // Only the library knows what it launches, so that is captured, and becomes a graph within the graph.
 static convoy_status add_library_node(cv_device *device, cv_gpu_graph graph, struct replay_node *node,
                                       const cv_gpu_node *parents, size_t parent_count) {
-    if (!cv_driver.graph_add_graph) return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "this driver cannot replay library calls");
+    if (!cv_driver_of(device)->graph_add_graph)
+        return CV_FAIL(CONVOY_ERROR_UNSUPPORTED, "this driver cannot replay library calls");
     convoy_stream stream;
     CV_TRY(cv_stream_acquire(device, &stream));
     cv_gpu_graph inner = NULL;
     convoy_status status = capture_launch(device, convoy_stream_native(stream), &node->launch, &inner);
     cv_stream_release(stream);
     if (status == CONVOY_OK)
-        status = cv_driver_status(
-            cv_driver.graph_add_graph(&node->handle, graph, parent_count ? parents : NULL, parent_count, inner),
-            "add a library call to a graph");
-    if (inner) cv_driver.graph_destroy(inner);
+        status =
+            CV_DRIVER_CALL(cv_driver_of(device), "add a library call to a graph",
+                           graph_add_graph(&node->handle, graph, parent_count ? parents : NULL, parent_count, inner));
+    if (inner) cv_driver_of(device)->graph_destroy(inner);
     return status;
 }
 
@@ -106,11 +106,12 @@ static convoy_status add_node(cv_device *device, cv_gpu_graph graph, struct repl
     cv_gpu_kernel_node kernel;
     CV_TRY(describe_launch(device, &node->launch, arguments, &kernel));
     size_t plain = overlaps(device, &node->launch) ? 0 : parent_count;
-    cv_gpu_result result = cv_driver.graph_add_kernel(&node->handle, graph, plain ? parents : NULL, plain, &kernel);
+    cv_gpu_result result =
+        cv_driver_of(device)->graph_add_kernel(&node->handle, graph, plain ? parents : NULL, plain, &kernel);
     const cv_gpu_edge early = {.from_port = CV_GPU_PORT_PROGRAMMATIC, .type = CV_GPU_EDGE_PROGRAMMATIC};
     for (size_t i = plain; i < parent_count && result == CV_GPU_SUCCESS; i++)
-        result = cv_driver.graph_add_edges(graph, &parents[i], &node->handle, &early, 1);
-    return about_kernel(cv_driver_status(result, "add it to a graph"), &node->launch);
+        result = cv_driver_of(device)->graph_add_edges(graph, &parents[i], &node->handle, &early, 1);
+    return about_kernel(cv_driver_status(cv_driver_of(device), result, "add it to a graph"), &node->launch);
 }
 
 static convoy_status add_nodes(cv_device *device, gpu_replay *replay, int count, const cv_edge *edges, int edge_count) {
@@ -127,8 +128,8 @@ static convoy_status add_nodes(cv_device *device, gpu_replay *replay, int count,
 static convoy_status upload(cv_device *device, cv_gpu_executable executable) {
     convoy_stream stream;
     CV_TRY(cv_stream_acquire(device, &stream));
-    convoy_status status =
-        cv_driver_status(cv_driver.executable_upload(executable, convoy_stream_native(stream)), "upload a graph");
+    convoy_status status = CV_DRIVER_CALL(cv_driver_of(device), "upload a graph",
+                                          executable_upload(executable, convoy_stream_native(stream)));
     if (status == CONVOY_OK) status = convoy_stream_synchronize(stream);
     cv_stream_release(stream);
     return status;
@@ -136,9 +137,10 @@ static convoy_status upload(cv_device *device, cv_gpu_executable executable) {
 
 static convoy_status build_graph(cv_device *device, gpu_replay *replay, int count, const cv_edge *edges,
                                  int edge_count) {
-    CV_TRY(cv_driver_status(cv_driver.graph_create(&replay->graph, 0), "make a graph"));
+    CV_TRY(CV_DRIVER_CALL(cv_driver_of(device), "make a graph", graph_create(&replay->graph, 0)));
     CV_TRY(add_nodes(device, replay, count, edges, edge_count));
-    CV_TRY(cv_driver_status(cv_driver.graph_instantiate(&replay->executable, replay->graph, 0), "instantiate a graph"));
+    CV_TRY(CV_DRIVER_CALL(cv_driver_of(device), "instantiate a graph",
+                          graph_instantiate(&replay->executable, replay->graph, 0)));
     return upload(device, replay->executable);
 }
 
@@ -149,12 +151,8 @@ convoy_status cv_gpu_replay_create(cv_device *device, const cv_launch *launches,
     for (int i = 0; i < launch_count; i++) made->nodes[i].launch = launches[i];
     for (int i = 0; i < edge_count; i++) // an early edge can only join two kernels
         if (launches[edges[i].from].kernel->is_library_call) made->nodes[edges[i].to].launch.overlaps = false;
-    cv_driver_scope scope;
-    convoy_status status = cv_driver_enter(cv_gpu_of(device)->context, &scope);
-    if (status == CONVOY_OK) {
-        status = build_graph(device, made, launch_count, edges, edge_count);
-        cv_driver_leave(&scope);
-    }
+    convoy_status status =
+        CV_IN_CONTEXT(cv_gpu_of(device)->context, build_graph(device, made, launch_count, edges, edge_count));
     if (status == CONVOY_OK)
         *replay = made;
     else
@@ -171,18 +169,18 @@ convoy_status cv_gpu_replay_repoint(cv_device *device, void *replay, int launch,
     void *arguments[2];
     cv_gpu_kernel_node kernel;
     CV_TRY(describe_launch(device, &node->launch, arguments, &kernel));
-    return CV_DRIVER_CALL(cv_gpu_of(device)->context, "change a graph's pointers",
-                          cv_driver.executable_set_kernel(own->executable, node->handle, &kernel));
+    return CV_CONTEXT_CALL(cv_gpu_of(device)->context, "change a graph's pointers",
+                           executable_set_kernel(own->executable, node->handle, &kernel));
 }
 
 convoy_status cv_gpu_replay_enqueue(cv_device *device, void *replay, void *stream) {
-    return CV_DRIVER_CALL(cv_gpu_of(device)->context, "launch a graph",
-                          cv_driver.executable_launch(((gpu_replay *)replay)->executable, stream));
+    return CV_CONTEXT_CALL(cv_gpu_of(device)->context, "launch a graph",
+                           executable_launch(((gpu_replay *)replay)->executable, stream));
 }
 
 void cv_gpu_replay_destroy(cv_device *device, void *replay) {
     gpu_replay *own = replay;
-    cv_driver_release(cv_gpu_of(device)->context, cv_driver.executable_destroy, own->executable);
-    cv_driver_release(cv_gpu_of(device)->context, cv_driver.graph_destroy, own->graph);
+    cv_driver_release(cv_gpu_of(device)->context, cv_driver_of(device)->executable_destroy, own->executable);
+    cv_driver_release(cv_gpu_of(device)->context, cv_driver_of(device)->graph_destroy, own->graph);
     free(own);
 }

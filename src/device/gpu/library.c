@@ -24,3 +24,9 @@ bool cv_library_open(const char *path, const cv_symbol *symbols, int count, void
     }
     return true;
 }
+
+bool cv_library_is_loaded(const char *name) {
+    void *library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+    if (library) dlclose(library);
+    return library;
+}

@@ -1,42 +1,32 @@
 // A vendor library's handles and planned calls, whichever library it is.
-#include "device/gpu/driver.h"
 #include "device/gpu/gpu.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static const cv_vendor_library *const library = &cv_cudnn_library;
-
 typedef struct cv_vendor_problem {
     pthread_mutex_t planning;
     bool is_planned;
+    int found; // 1 after a quick find, and 2 after an exhaustive one
     cv_native_plans plans;
     cv_vendor_calls calls;
 } cv_vendor_problem;
 
-// Gives the status of `call`, made inside the device's context.
-#define IN_CONTEXT(device, call)                                                                                       \
-    __extension__({                                                                                                    \
-        cv_driver_scope scope;                                                                                         \
-        convoy_status inner = cv_driver_enter(cv_gpu_of(device)->context, &scope);                                     \
-        if (inner == CONVOY_OK) {                                                                                      \
-            inner = (call);                                                                                            \
-            cv_driver_leave(&scope);                                                                                   \
-        }                                                                                                              \
-        inner;                                                                                                         \
-    })
+static const cv_vendor_library *library_of(cv_device *device) { return cv_driver_of(device)->binding->library; }
+
+#define IN_CONTEXT(device, work) CV_IN_CONTEXT(cv_gpu_of(device)->context, work)
 
 static convoy_status take_handle(cv_device *device, void **handle) {
     int version;
-    CV_TRY(library->open(&version));
+    CV_TRY(library_of(device)->open(&version));
     cv_vendor_state *state = &cv_gpu_of(device)->vendor;
     convoy_status status = CONVOY_OK;
     pthread_mutex_lock(&state->lock); // also while creating: cuDNN wants its first handle made alone
     if (state->idle_handles.count)
         *handle = state->idle_handles.items[--state->idle_handles.count];
     else
-        status = IN_CONTEXT(device, library->handle_create(handle));
+        status = IN_CONTEXT(device, library_of(device)->handle_create(handle));
     pthread_mutex_unlock(&state->lock);
     if (status != CONVOY_OK) *handle = NULL;
     return status;
@@ -44,7 +34,7 @@ static convoy_status take_handle(cv_device *device, void **handle) {
 
 convoy_status cv_vendor_borrow_handle(cv_device *device, void *stream, void **handle) {
     if (!*handle) CV_TRY(take_handle(device, handle));
-    return IN_CONTEXT(device, library->handle_set_stream(*handle, stream));
+    return IN_CONTEXT(device, library_of(device)->handle_set_stream(*handle, stream));
 }
 
 void cv_vendor_return_handle(cv_device *device, void *handle) {
@@ -56,11 +46,11 @@ void cv_vendor_return_handle(cv_device *device, void *handle) {
     pthread_mutex_unlock(&state->lock);
 }
 
-static convoy_status execute(void *handle, const cv_launch *launch) {
+static convoy_status execute(cv_device *device, void *handle, const cv_launch *launch) {
     // Not every engine's plan can be run by two threads at once.
     cv_kernel *kernel = (cv_kernel *)launch->kernel;
     pthread_mutex_lock(&kernel->building);
-    convoy_status status = library->execute(handle, kernel->function, &launch->pointers);
+    convoy_status status = library_of(device)->execute(handle, kernel->function, &launch->pointers);
     pthread_mutex_unlock(&kernel->building);
     return status;
 }
@@ -69,7 +59,7 @@ convoy_status cv_vendor_launch(cv_device *device, void *stream, const cv_launch 
     convoy_workspace *workspace = cv_workspace_running_on(cv_stream_of(device, stream));
     void *lent = NULL, **handle = workspace ? &workspace->library_handle : &lent;
     convoy_status status = cv_vendor_borrow_handle(device, stream, handle);
-    if (status == CONVOY_OK) status = IN_CONTEXT(device, execute(*handle, launch));
+    if (status == CONVOY_OK) status = IN_CONTEXT(device, execute(device, *handle, launch));
     cv_vendor_return_handle(device, lent);
     return status;
 }
@@ -92,9 +82,9 @@ static convoy_status find_or_add(cv_vendor_state *state, cv_hash key, cv_vendor_
 
 static convoy_status ask_library(cv_device *device, const cv_vendor_conv *conv, cv_vendor_problem *problem) {
     void *handle = NULL;
-    CV_TRY(library->open(&problem->calls.version));
+    CV_TRY(library_of(device)->open(&problem->calls.version));
     convoy_status status = cv_vendor_borrow_handle(device, NULL, &handle);
-    if (status == CONVOY_OK) status = IN_CONTEXT(device, library->plan(handle, conv, &problem->plans));
+    if (status == CONVOY_OK) status = IN_CONTEXT(device, library_of(device)->plan(handle, conv, &problem->plans));
     cv_vendor_return_handle(device, handle);
     return status;
 }
@@ -117,20 +107,48 @@ static convoy_status plan_once(cv_device *device, const cv_vendor_conv *conv, cv
     return CONVOY_OK;
 }
 
+// Gives the device's record of a convolution, locked.
+static convoy_status lock_problem(cv_device *device, const cv_vendor_conv *conv, cv_hash *key,
+                                  cv_vendor_problem **problem) {
+    CV_TRY(cv_driver_check_process());
+    cv_vendor_state *state = &cv_gpu_of(device)->vendor;
+    *key = cv_hash_bytes((cv_hash){0}, conv, sizeof *conv);
+    pthread_mutex_lock(&state->lock);
+    convoy_status status = find_or_add(state, *key, problem);
+    pthread_mutex_unlock(&state->lock);
+    if (status == CONVOY_OK) pthread_mutex_lock(&(*problem)->planning);
+    return status;
+}
+
 convoy_status cv_vendor_plan(cv_device *device, const cv_vendor_conv *conv, cv_vendor_calls *calls) {
     *calls = (cv_vendor_calls){0};
     if (!device->target.is_gpu) return CONVOY_OK;
-    CV_TRY(cv_driver_check_process());
-    cv_vendor_state *state = &cv_gpu_of(device)->vendor;
-    cv_hash key = cv_hash_bytes((cv_hash){0}, conv, sizeof *conv);
+    cv_hash key;
     cv_vendor_problem *problem;
-    pthread_mutex_lock(&state->lock);
-    convoy_status status = find_or_add(state, key, &problem);
-    pthread_mutex_unlock(&state->lock);
-    CV_TRY(status);
-    pthread_mutex_lock(&problem->planning);
-    status = plan_once(device, conv, key, problem);
+    CV_TRY(lock_problem(device, conv, &key, &problem));
+    convoy_status status = plan_once(device, conv, key, problem);
     *calls = problem->calls;
     pthread_mutex_unlock(&problem->planning);
     return status;
+}
+
+static convoy_status run_find(cv_device *device, const cv_vendor_conv *conv, convoy_stream stream, bool exhaustive) {
+    void *handle = NULL;
+    convoy_status status = cv_vendor_borrow_handle(device, convoy_stream_native(stream), &handle);
+    if (status == CONVOY_OK) status = IN_CONTEXT(device, library_of(device)->find(handle, conv, stream, exhaustive));
+    cv_vendor_return_handle(device, handle);
+    if (status != CONVOY_OK) cv_log(CONVOY_LOG_INFO, "%s", convoy_last_error());
+    return status;
+}
+
+// Without a find, the library's first suggestions still stand.
+convoy_status cv_vendor_find(cv_device *device, const cv_vendor_conv *conv, convoy_stream stream, bool exhaustive) {
+    if (!device->target.is_gpu || !library_of(device)->find) return CONVOY_OK;
+    cv_hash key;
+    cv_vendor_problem *problem;
+    CV_TRY(lock_problem(device, conv, &key, &problem));
+    if (problem->found <= exhaustive && run_find(device, conv, stream, exhaustive) == CONVOY_OK)
+        problem->found = 1 + exhaustive, problem->is_planned = false;
+    pthread_mutex_unlock(&problem->planning);
+    return CONVOY_OK;
 }

@@ -22,12 +22,14 @@ typedef struct cv_vendor_library {
     convoy_status (*open)(int *version);
     convoy_status (*handle_create)(void **handle);
     convoy_status (*handle_set_stream)(void *handle, void *stream);
-    // Appends to an empty list, which the caller keeps even after a failure.
+    // Appends to a list, which the caller keeps even after a failure. It is empty unless a find has come since.
     convoy_status (*plan)(void *handle, const cv_vendor_conv *conv, cv_native_plans *plans);
     convoy_status (*execute)(void *handle, void *plan, const cv_pointers *pointers);
+    // Optional: lets the library time and tune its kernels on the handle's stream, after which it may plan more.
+    convoy_status (*find)(void *handle, const cv_vendor_conv *conv, convoy_stream stream, bool exhaustive);
 } cv_vendor_library;
 
-extern const cv_vendor_library cv_cudnn_library;
+extern const cv_vendor_library cv_cudnn_library, cv_miopen_library;
 
 typedef struct cv_vendor_state {
     pthread_mutex_t lock;

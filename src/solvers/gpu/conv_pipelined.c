@@ -12,37 +12,48 @@ static const float cost_weights[CV_COST_TERMS] = {1.224F, 0.3F, 0.228F, 0,      
 typedef struct pipelined_conv {
     cv_tile_conv tile;
     int64_t pixels, steps;
+    int row_pixels, pixel_pitch; // as in kernels/gpu/multiply.h
     bool general;
     cv_config_list *configs;
 } pipelined_conv;
 
 static bool describe(const cv_problem *problem, pipelined_conv *conv) {
     *conv = (pipelined_conv){.general = problem->general};
-    if (!cv_tile_describe(problem, 0, &conv->tile) || !cv_tile_view_as_matrix(&conv->tile)) return false;
+    if (!cv_tile_describe_portable(problem, 0, &conv->tile) || !cv_tile_view_as_matrix(&conv->tile)) return false;
     const cv_stage *s = &conv->tile.stage.sizes;
+    conv->row_pixels = conv->tile.has_squares ? 16 : 8, conv->pixel_pitch = conv->tile.has_squares ? 80 : 64;
     conv->pixels = (int64_t)s->images * s->out_height * s->out_width;
     conv->steps =
         cv_divide_up((int64_t)conv->tile.pixel_channels * conv->tile.operand_bytes * s->taps_y * s->taps_x, 64);
     return true;
 }
 
+// Each of a thread's copies passes through registers. The operands are counted at their largest, which is RDNA 3's.
+static int count_square_registers(const pipelined_conv *conv, const cv_tiling *t, int copies) {
+    int warp_size = conv->tile.target->warp_size, sums = 256 / warp_size;
+    return 48 + sums * t->rows * t->tiles + (warp_size == 64 ? 4 : 16) * (t->rows + t->tiles) + 6 * copies +
+           sums / 4 * cv_tile_epilogue_registers(&conv->tile, t);
+}
+
 static cv_block_work count_work(const pipelined_conv *conv, const cv_tiling *t, int steps, int buffers) {
-    int warps = cv_tiling_warps(t), pixels = 8 * t->rows * t->warps_p, tiles = t->tiles * t->warps_c,
+    int warps = cv_tiling_warps(t), pixels = conv->row_pixels * t->rows * t->warps_p, tiles = t->tiles * t->warps_c,
         own_steps = steps / t->warps_k;
-    int buffer_bytes = steps * (tiles * 1024 + pixels * 64 + 64),
-        pixel_copies = (int)cv_divide_up((int64_t)pixels * steps, 8LL * warps);
+    int buffer_bytes = steps * (tiles * 1024 + pixels * conv->pixel_pitch + 64),
+        pixel_copies = (int)cv_divide_up((int64_t)pixels * steps, conv->tile.target->warp_size / 4 * warps);
     double rounds = (double)cv_divide_up(conv->steps, steps), fetches = own_steps * (t->rows + 2 * t->tiles);
     cv_block_work work = cv_tile_output_work(&conv->tile, t);
     work.blocks = (double)(cv_divide_up(conv->pixels, pixels) * cv_divide_up(conv->tile.tiles, tiles) *
                            cv_stage_parts(&conv->tile.stage.sizes));
     work.rounds = rounds;
     work.shared_bytes = (int)cv_larger(cv_smaller(buffers, conv->general ? buffers : (int64_t)rounds) * buffer_bytes,
-                                       cv_tiling_exchange_bytes(t));
+                                       cv_tiling_exchange_bytes(t) * conv->row_pixels / 8);
     work.registers = 32 + 8 * conv->general + 4 * t->rows * t->tiles +
                      (4 * t->rows + 8 * t->tiles) * (conv->tile.multiplies > 1 ? 2 : 1) + 2 * pixel_copies +
                      (t->rows * t->tiles <= 16 ? cv_tile_epilogue_registers(&conv->tile, t) : 0);
+    if (conv->tile.has_squares)
+        work.registers = count_square_registers(conv, t, pixel_copies + steps * tiles * 64 / work.threads);
     work.chain = 2 * own_steps;
-    work.multiplies = work.chain * t->rows * t->tiles * conv->tile.multiplies;
+    work.multiplies = work.chain * t->rows * t->tiles * conv->tile.multiplies * conv->row_pixels / 8;
     work.instructions = (work.instructions + 20 * pixel_copies) / rounds + 24 + fetches +
                         pixel_copies * (conv->tile.is_chunked ? 6 : 40) + 4.0 * tiles * steps / warps +
                         (conv->tile.multiplies > 1 ? work.multiplies * 2 : 0);
@@ -63,8 +74,14 @@ static convoy_status offer(const pipelined_conv *conv, const cv_tiling *t, int s
 static convoy_status offer_tiling(void *user, const cv_tiling *t) {
     const pipelined_conv *conv = user;
     int warps = cv_tiling_warps(t);
-    if (warps < 4 || warps > 8 || !is_power_of_two(t->warps_k) || t->rows < 2) return CONVOY_OK;
+    if (warps * conv->tile.target->warp_size < 128 || warps > 8 || !is_power_of_two(t->warps_k) ||
+        t->rows * conv->row_pixels < 16)
+        return CONVOY_OK;
     for (int steps = t->warps_k; steps <= 2 * t->warps_k && steps / 2 < conv->steps; steps *= 2) {
+        if (conv->tile.has_squares) { // copies are not asynchronous there, so more buffers would gain nothing
+            CV_TRY(offer(conv, t, steps, 2));
+            continue;
+        }
         // A short sum is fetched whole before the first multiplication; a long one three or four rounds ahead.
         int64_t rounds = cv_divide_up(conv->steps, steps);
         CV_TRY(offer(conv, t, steps, (int)cv_smaller(rounds + 1, 3)));
@@ -75,8 +92,9 @@ static convoy_status offer_tiling(void *user, const cv_tiling *t) {
 
 // A general build is worth having only if every shape of a layer picks the same one, so the pixels play no part.
 static convoy_status offer_general(const pipelined_conv *conv) {
-    cv_tiling t = {.rows = 4, .tiles = conv->tile.tiles > 2 ? 2 : 1, .warps_p = 2, .warps_c = 2, .warps_k = 1};
-    return offer(conv, &t, 2, 3);
+    cv_tiling t = {
+        .rows = 32 / conv->row_pixels, .tiles = conv->tile.tiles > 2 ? 2 : 1, .warps_p = 2, .warps_c = 2, .warps_k = 1};
+    return conv->tile.has_squares ? offer(conv, &t, 1, 2) : offer(conv, &t, 2, 3);
 }
 
 static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
@@ -84,7 +102,8 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
     if (!describe(problem, &conv)) return CONVOY_OK;
     conv.configs = configs;
     int first = configs->count;
-    if (!conv.general) CV_TRY(cv_tile_enumerate(&conv.tile, (int)cv_divide_up(conv.pixels, 8), 8, offer_tiling, &conv));
+    if (!conv.general)
+        CV_TRY(cv_tile_enumerate(&conv.tile, (int)cv_divide_up(conv.pixels, conv.row_pixels), 8, offer_tiling, &conv));
     return configs->count > first ? CONVOY_OK : offer_general(&conv);
 }
 

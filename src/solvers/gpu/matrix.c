@@ -23,7 +23,8 @@ typedef struct product {
     cv_matrix_sizes sizes;
     cv_value b;           // as the kernel reads it
     bool packs;           // constant weights are rounded, and laid out with their input channels innermost
-    convoy_dtype operand; // float32, or what the matrix units take
+    convoy_dtype operand; // float32, or what the matrix units or dot products take
+    bool has_squares;     // of that type
 } product;
 
 static int chunk_width(const product *p) { return 16 / (int)convoy_dtype_size(p->operand); }
@@ -169,12 +170,19 @@ static void describe_matmul(product *p) {
     set_lanes(p, CV_MATRIX_B, rows, INT64_MAX);
 }
 
+static convoy_dtype choose_operand(const cv_target *target, convoy_dtype wanted) {
+    bool is_taken = target->has_matrix_units || cv_target_has_squares(target, wanted) ||
+                    (target->has_half_dots && wanted == CONVOY_FLOAT16);
+    return is_taken ? wanted : CONVOY_FLOAT32;
+}
+
 static product describe(const cv_problem *problem) {
     product p = {.frame = cv_frame_of(problem)};
     const cv_node *node = p.frame.node;
     cv_matrix_sizes *s = &p.sizes;
     p.b = *cv_node_input(problem->graph, node, 1);
-    p.operand = problem->target->has_matrix_units ? node->op.operand_dtype : CONVOY_FLOAT32;
+    p.operand = choose_operand(problem->target, node->op.operand_dtype);
+    p.has_squares = cv_target_has_squares(problem->target, p.operand);
     cv_frame_set(&p.frame, CV_MATRIX_B, node->inputs[1]);
     for (int i = 0; i < CV_COUNT(s->axes); i++) s->axes[i] = plain_axis(1, 1, 1, 1, 1, 0);
     (node->op.kind == CV_OP_CONV     ? describe_conv
@@ -220,16 +228,21 @@ static double estimate(const product *p, const int *numbers) {
                    (numbers[ROWS] * (s->batch.lanes[CV_X].access ? 1 : width) +
                     numbers[COLUMNS] * (s->batch.lanes[CV_MATRIX_B].access ? 1 : width));
     double products = depth * area / THREADS, reused = sqrt(area * numbers[SLICES] / THREADS);
-    bool is_float = p->operand == CONVOY_FLOAT32;
+    bool is_plain = !p->has_squares && (p->operand == CONVOY_FLOAT32 || !p->frame.problem->target->has_matrix_units);
     cv_traffic traffic = {
         .blocks = blocks,
         .threads = THREADS,
         .bytes = fmax(cv_problem_work(p->frame.problem).bytes, (double)blocks * sides * depth * 16 / 2),
         .trips = 1 + 2 * steps,
-        .accesses = 2 * loads + products * (is_float ? 2 : 0.5) / reused,
-        .instructions = 100 + 25 * loads + products * (is_float ? 4.5 : 1) + 12 * area * numbers[SLICES] / THREADS};
+        .accesses = 2 * loads + products * (is_plain ? 2 : 0.5) / reused,
+        .instructions = 100 + 25 * loads + products * (is_plain ? 4.5 : 1) + 12 * area * numbers[SLICES] / THREADS};
     double adding = numbers[PARTS] ? 2 + 0.05 * (double)parts * area / THREADS : 0;
     return cv_traffic_microseconds(p->frame.problem->target, &traffic) + adding;
+}
+
+// A square takes a whole warp, and four chunks at a time.
+static bool suits_squares(const cv_target *target, const int *numbers) {
+    return THREADS / numbers[SLICES] >= target->warp_size && numbers[DEPTH] / numbers[SLICES] % 4 == 0;
 }
 
 static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
@@ -239,7 +252,8 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
     for (int i = 0; i < (problem->general ? 1 : CV_COUNT(tilings)); i++) {
         cv_config config = tilings[i];
         if (shared_bytes(config.numbers) > problem->target->shared_bytes_per_block ||
-            count_blocks(&p.sizes, config.numbers) > INT32_MAX)
+            count_blocks(&p.sizes, config.numbers) > INT32_MAX ||
+            (p.has_squares && !suits_squares(problem->target, config.numbers)))
             continue;
         config.microseconds = estimate(&p, config.numbers);
         CV_TRY(CV_APPEND(configs, config));
@@ -281,7 +295,8 @@ static convoy_status add_launch(const product *p, const int *numbers, cv_argumen
     cv_gpu_define(launch, "CONSTANT_B", p->b.constant != NULL);
     cv_gpu_define_type(launch, "B_TYPE", p->b.tensor.dtype);
     cv_gpu_define_type(launch, "OPERAND", p->operand);
-    if (p->operand != CONVOY_FLOAT32)
+    if (p->has_squares) cv_gpu_define(launch, "SQUARES", 1);
+    if (p->operand != CONVOY_FLOAT32 && p->frame.problem->target->has_matrix_units)
         cv_text_append(&launch->defines, "#define MULTIPLY cv_multiply_%s\n",
                        p->operand == CONVOY_FLOAT16 ? "halves" : "bfloats");
     cv_frame_define_formula(&p->frame, launch);

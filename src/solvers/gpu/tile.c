@@ -9,15 +9,20 @@ static int input_period(const cv_tile_conv *conv) {
 }
 
 bool cv_tile_describe(const cv_problem *problem, int node_number, cv_tile_conv *conv) {
+    return cv_tile_describe_portable(problem, node_number, conv) && !conv->has_squares;
+}
+
+bool cv_tile_describe_portable(const cv_problem *problem, int node_number, cv_tile_conv *conv) {
     const cv_node *node = cv_problem_node(problem, node_number);
     *conv = (cv_tile_conv){.target = problem->target, .operand = node->op.operand_dtype};
-    if (!problem->target->has_matrix_units || node->op.kind != CV_OP_CONV ||
+    conv->has_squares = cv_target_has_squares(problem->target, conv->operand);
+    if (!(problem->target->has_matrix_units || conv->has_squares) || node->op.kind != CV_OP_CONV ||
         !cv_stage_describe(problem->graph, node, &conv->stage))
         return false;
     const cv_stage *s = &conv->stage.sizes;
     const cv_value *x = cv_node_input(problem->graph, node, CV_CONV_X);
     conv->operand_bytes = (int)convoy_dtype_size(conv->operand);
-    conv->multiplies = conv->operand == CONVOY_FLOAT32 && !problem->graph->allows_tf32 ? 3 : 1;
+    conv->multiplies = conv->operand == CONVOY_FLOAT32 && !problem->graph->allows_tf32 && !conv->has_squares ? 3 : 1;
     conv->pixel_channels = (int)cv_round_up(s->channels, 16 / conv->operand_bytes);
     conv->least_bytes = cv_problem_work(problem).bytes;
     conv->tiles = (int)cv_divide_up(s->out_channels, 16);
@@ -67,8 +72,8 @@ convoy_status cv_tile_enumerate(const cv_tile_conv *conv, int rows, int most_war
     return CONVOY_OK;
 }
 
-static int piece_tiles(const cv_tiling *tiling) {
-    return tiling->warps_k > 1 ? 1 : (int)cv_smaller(tiling->tiles & -tiling->tiles, 4);
+static int piece_tiles(const cv_tile_conv *conv, const cv_tiling *tiling) {
+    return tiling->warps_k > 1 || conv->has_squares ? 1 : (int)cv_smaller(tiling->tiles & -tiling->tiles, 4);
 }
 
 static int own_tiles(const cv_tiling *tiling) {
@@ -85,9 +90,10 @@ int cv_tile_epilogue_registers(const cv_tile_conv *conv, const cv_tiling *tiling
 cv_block_work cv_tile_output_work(const cv_tile_conv *conv, const cv_tiling *tiling) {
     const cv_formula *formula = conv->stage.node->op.formula;
     double tiles = tiling->rows * tiling->tiles * tiling->warps_p * tiling->warps_c,
-           bytes = tiles * 128 * conv->operand_bytes;
-    double accesses = 2.0 * (1 + operand_count(conv)) / piece_tiles(tiling); // for each tile; each touches four lines
-    return (cv_block_work){.threads = 32 * cv_tiling_warps(tiling),
+           bytes = tiles * (conv->has_squares ? 256 : 128) * conv->operand_bytes;
+    double accesses =
+        2.0 * (1 + operand_count(conv)) / piece_tiles(conv, tiling); // for each tile; each touches four lines
+    return (cv_block_work){.threads = conv->target->warp_size * cv_tiling_warps(tiling),
                            .instructions = own_tiles(tiling) * (6 + 3 * (formula ? formula->count : 0) + 5 * accesses),
                            .shared_clocks = cv_tiling_exchange_bytes(tiling) / 64.0 + tiles * accesses * 4,
                            .read_bytes = bytes * operand_count(conv),
@@ -114,8 +120,8 @@ convoy_status cv_tile_add_launch(const cv_problem *problem, const cv_tile_conv *
 
 cv_filter cv_tile_filter(const cv_tile_conv *conv, const cv_tiling *tiling, int runs) {
     cv_filter filter = cv_filter_of(&conv->stage);
-    filter.order = CV_ORDER_TILES, filter.width = piece_tiles(tiling), filter.runs = runs,
-    filter.tap_channels = conv->pixel_channels;
+    filter.order = conv->has_squares ? CV_ORDER_SQUARES : CV_ORDER_TILES, filter.width = piece_tiles(conv, tiling),
+    filter.runs = runs, filter.tap_channels = conv->pixel_channels;
     filter.padded_outputs = (int)cv_round_up(filter.outputs, 16LL * filter.width);
     filter.chunks =
         4 * (int)cv_divide_up(
@@ -129,7 +135,7 @@ void cv_tile_define(const cv_tile_conv *conv, const cv_tiling *tiling, cv_recipe
     cv_gpu_define(launch, "WARPS_P", tiling->warps_p);
     cv_gpu_define(launch, "WARPS_C", tiling->warps_c);
     cv_gpu_define(launch, "WARPS_K", tiling->warps_k);
-    cv_gpu_define(launch, "PIECE_TILES", piece_tiles(tiling));
+    cv_gpu_define(launch, "PIECE_TILES", piece_tiles(conv, tiling));
     cv_gpu_define(launch, "EXACT", conv->multiplies > 1);
 }
 

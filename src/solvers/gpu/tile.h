@@ -33,11 +33,14 @@ typedef struct cv_tile_conv {
     int pixel_channels; // the channels of one tap in the packed weights, padded with zeros
     int tiles;          // of 16 output channels, in one group
     bool is_chunked;    // the input is of the operand type, and its chunks are aligned
+    bool has_squares;   // a row is 16 pixels, and not 8
     double least_bytes;
 } cv_tile_conv;
 
 // Takes one of the problem's nodes, if it is a convolution that the tile layer computes.
 bool cv_tile_describe(const cv_problem *problem, int node_number, cv_tile_conv *conv);
+// The same for a kernel that keeps to what multiply.h offers on every vendor's matrix units.
+bool cv_tile_describe_portable(const cv_problem *problem, int node_number, cv_tile_conv *conv);
 
 // Prepares for the window_rows of kernels/gpu/conv_input.h, and tells whether they can serve.
 bool cv_tile_view_as_matrix(cv_tile_conv *conv);

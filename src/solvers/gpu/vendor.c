@@ -126,14 +126,37 @@ static double estimate(const cv_problem *problem, const cv_vendor_conv *conv) {
     return launch + fmax(arithmetic, memory) + (cv_epilogue_is_needed(problem) ? launch / 2 + memory : 0);
 }
 
+// MIOpen's order changes with what its database has learnt, but there an engine has only one call.
+static cv_config config_for(const cv_problem *problem, const cv_vendor_calls *calls, int i) {
+    return (cv_config){
+        .numbers = {
+            [PLACE] = problem->target->is_amd ? 0 : i, [ENGINE] = calls->items[i].engine, [VERSION] = calls->version}};
+}
+
 static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
     cv_vendor_conv conv;
     cv_vendor_calls calls;
     CV_TRY(plan_calls(problem, &conv, &calls));
-    for (int i = 0; i < calls.count; i++)
-        CV_TRY(CV_APPEND(configs, (cv_config){.numbers = {i, calls.items[i].engine, calls.version},
-                                              .microseconds = estimate(problem, &conv) * (1 + 0.01 * i)}));
+    for (int i = 0; i < calls.count; i++) {
+        cv_config config = config_for(problem, &calls, i);
+        config.microseconds = estimate(problem, &conv) * (1 + 0.01 * i);
+        CV_TRY(CV_APPEND(configs, config));
+    }
     return CONVOY_OK;
+}
+
+static convoy_status list_cudnn(const cv_problem *problem, cv_config_list *configs) {
+    return problem->target->is_amd ? CONVOY_OK : list_configs(problem, configs);
+}
+
+static convoy_status list_miopen(const cv_problem *problem, cv_config_list *configs) {
+    return problem->target->is_amd ? list_configs(problem, configs) : CONVOY_OK;
+}
+
+convoy_status cv_vendor_search(const cv_problem *problem, convoy_stream stream, bool exhaustive) {
+    cv_vendor_conv conv;
+    if (!problem->vendor_device || !cv_vendor_describe(problem, &conv)) return CONVOY_OK;
+    return cv_vendor_find(problem->vendor_device, &conv, stream, exhaustive);
 }
 
 static void pack_weights(const cv_value *const *sources, const int64_t *numbers, void *packed) {
@@ -173,10 +196,12 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     cv_vendor_conv conv;
     cv_vendor_calls calls;
     CV_TRY(plan_calls(problem, &conv, &calls));
-    if (config->numbers[PLACE] < 0 || config->numbers[PLACE] >= calls.count) return cv_solver_misused();
-    const cv_vendor_call *call = &calls.items[config->numbers[PLACE]];
-    if (call->engine != config->numbers[ENGINE] || calls.version != config->numbers[VERSION])
-        return cv_solver_misused();
+    const cv_vendor_call *call = NULL;
+    for (int i = 0; i < calls.count; i++) {
+        const cv_config offered = config_for(problem, &calls, i);
+        if (!memcmp(offered.numbers, config->numbers, sizeof offered.numbers)) call = &calls.items[i];
+    }
+    if (!call) return cv_solver_misused();
 
     cv_recipe_launch *launch;
     CV_TRY(cv_recipe_add_launch(recipe, &conv, sizeof conv, &launch));
@@ -194,4 +219,5 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     return cv_epilogue_is_needed(problem) ? cv_epilogue_add_launch(problem, &tensor, sums, recipe) : CONVOY_OK;
 }
 
-const cv_solver cv_solver_cudnn = {"cudnn", true, false, list_configs, write_recipe};
+const cv_solver cv_solver_cudnn = {"cudnn", true, false, list_cudnn, write_recipe};
+const cv_solver cv_solver_miopen = {"miopen", true, false, list_miopen, write_recipe};

@@ -96,13 +96,13 @@ int sim_control_objects(void) {
 }
 
 cv_gpu_result cuInit(unsigned flags) {
-    const char *architecture = getenv("SIM_ARCHITECTURE");
     pthread_mutex_lock(&sim_lock);
-    if (flags || cv_target_for_architecture(architecture ? architecture : "sm_90", &target) != CONVOY_OK)
+    if (flags || cv_target_for_architecture(sim_architecture(), &target) != CONVOY_OK)
         return unlocked(CV_GPU_INVALID_VALUE);
     target.processors = setting("SIM_PROCESSORS", target.processors);
-    cv_gpu_result result = setting("SIM_START_RESULT", CV_GPU_SUCCESS);
-    int count = setting("SIM_GPUS", 1);
+    cv_gpu_result result =
+        target.is_amd || !getenv("SIM_GPUS_OF_NVIDIA") ? setting("SIM_START_RESULT", CV_GPU_SUCCESS) : 0;
+    int count = target.is_amd ? setting("SIM_GPUS", 1) : setting("SIM_GPUS_OF_NVIDIA", setting("SIM_GPUS", 1));
     if (result || count < 1 || count > MAX_GPUS) return unlocked(result ? result : CV_GPU_NO_DEVICE);
     gpu_count = count;
     return unlocked(CV_GPU_SUCCESS);
@@ -160,7 +160,7 @@ cv_gpu_result cuDeviceGetAttribute(int *value, cv_gpu_device_attribute attribute
     case CV_GPU_ARCHITECTURE_MINOR: *value = cv_target_architecture_number(&target) % 10; break;
     case CV_GPU_CACHE_BYTES: *value = (int)target.cache_bytes; break;
     case CV_GPU_PROCESSORS: *value = target.processors; break;
-    case CV_GPU_WARP_SIZE: *value = SIM_WARP_SIZE; break;
+    case CV_GPU_WARP_SIZE: *value = target.warp_size; break;
     case CV_GPU_THREADS_PER_PROCESSOR: *value = target.threads_per_processor; break;
     case CV_GPU_REGISTERS_PER_PROCESSOR: *value = target.registers_per_processor; break;
     case CV_GPU_SHARED_PER_BLOCK: *value = target.shared_bytes_per_block; break;

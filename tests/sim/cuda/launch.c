@@ -23,7 +23,7 @@ cv_gpu_result cuModuleLoadData(cv_gpu_module *handle, const void *image) {
     ENTER(UNSAFE);
     const sim_kernel *kernel = sim_load(image);
     REQUIRE(kernel, INVALID_IMAGE);
-    REQUIRE(kernel->architecture == cv_target_architecture_number(simulated_target()), NO_BINARY_FOR_GPU);
+    REQUIRE(strcmp(kernel->architecture, simulated_target()->architecture) == 0, NO_BINARY_FOR_GPU);
     REQUIRE(sim_second_argument(kernel) + kernel->argument_bytes[1] <= SIM_ARGUMENT_BYTES, INVALID_IMAGE);
     module *m = sim_zeroed(sizeof *m);
     *m = (module){kernel, current_context(), DEFAULT_SHARED_LIMIT};
@@ -91,6 +91,7 @@ cv_gpu_result cuLaunchKernelEx(const cv_gpu_launch_config *config, cv_gpu_functi
 
 // A node's handle is its number, counted from 1.
 static int number_of(cv_gpu_node node) { return (int)(uintptr_t)node - 1; }
+static cv_gpu_node handle_of(int n) { return (cv_gpu_node)(uintptr_t)(n + 1); } // NOLINT(performance-no-int-to-ptr)
 
 static cv_gpu_result add_edge(sim_graph *graph, cv_gpu_node from, cv_gpu_node to, bool early) {
     sim_edge edge = {number_of(from), number_of(to), early};
@@ -119,9 +120,35 @@ cv_gpu_result cuGraphAddKernelNode_v2(cv_gpu_node *node, cv_gpu_graph graph, con
     ENTER(CONTEXT);
     sim_work launch;
     cv_gpu_result result = describe(kernel->function, &kernel->geometry, kernel->arguments, &launch);
-    if (!result) *node = (cv_gpu_node)(uintptr_t)(sim_graph_add_node(graph, &launch) + 1);
+    if (!result) *node = handle_of(sim_graph_add_node(graph, &launch));
     for (size_t i = 0; i < count && !result; i++) result = add_edge(graph, parents[i], *node, false);
     return result;
+}
+
+// The child's nodes are copied between two that do nothing, and the second of those stands for them all.
+cv_gpu_result cuGraphAddChildGraphNode(cv_gpu_node *node, cv_gpu_graph graph, const cv_gpu_node *parents, size_t count,
+                                       cv_gpu_graph inner) {
+    ENTER(CONTEXT);
+    const sim_graph *child = inner;
+    const sim_work nothing = {.kind = SIM_CALL};
+    const int start = sim_graph_add_node(graph, &nothing);
+    for (int i = 0; i < child->node_count; i++)
+        sim_graph_add_edge(graph, (sim_edge){start, sim_graph_add_node(graph, &child->nodes[i]), false});
+    for (const sim_edge *e = child->edges; e < child->edges + child->edge_count; e++)
+        sim_graph_add_edge(graph, (sim_edge){start + 1 + e->from, start + 1 + e->to, e->early});
+    const int end = sim_graph_add_node(graph, &nothing);
+    for (int i = start; i < end; i++) sim_graph_add_edge(graph, (sim_edge){i, end, false});
+    *node = handle_of(end);
+    cv_gpu_result result = CV_GPU_SUCCESS;
+    for (size_t i = 0; i < count && !result; i++) result = add_edge(graph, parents[i], handle_of(start), false);
+    return result;
+}
+
+cv_gpu_result sim_queue_call(void (*call)(const void *), const void *arguments, size_t bytes, cv_gpu_stream stream) {
+    ENTER(CONTEXT);
+    sim_work work = {.kind = SIM_CALL, .call = call};
+    memcpy(work.arguments, arguments, bytes);
+    return submit(stream, &work, false, NULL);
 }
 
 cv_gpu_result cuGraphAddDependencies_v2(cv_gpu_graph graph, const cv_gpu_node *from, const cv_gpu_node *to,

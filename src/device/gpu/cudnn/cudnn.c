@@ -74,4 +74,5 @@ static convoy_status execute(void *handle, void *plan, const cv_pointers *pointe
     return status;
 }
 
-const cv_vendor_library cv_cudnn_library = {cv_cudnn_open, handle_create, handle_set_stream, cv_cudnn_plan, execute};
+const cv_vendor_library cv_cudnn_library = {cv_cudnn_open, handle_create, handle_set_stream,
+                                            cv_cudnn_plan, execute,       NULL};

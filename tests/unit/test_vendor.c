@@ -1,4 +1,5 @@
-// cuDNN as a solver. The first group needs no GPU. CONVOY_TEST_VERBOSE shows the engines and every call that fails.
+// The test device's vendor library, cuDNN or MIOpen, as a solver. The first group needs no GPU. CONVOY_TEST_VERBOSE
+// shows the engines and every call that fails.
 #include "base/numbers.h"
 #include "device/gpu/cudnn/cudnn.h"
 #include "solvers/gpu/vendor.h"
@@ -137,6 +138,9 @@ static void cudnn_takes_the_descriptors(void **state) {
     cv_cudnn_clear(&owner);
 }
 
+static bool is_miopen(void) { return cv_device_target(test_device())->is_amd; }
+static const char *solver_name(void) { return is_miopen() ? "miopen" : "cudnn"; }
+
 // The harness's own layout of that name leaves gaps after odd numbers of channels.
 static void put_channels_last(cv_graph *graph) {
     for (cv_value *value = graph->values.items; value < graph->values.items + graph->values.count; value++) {
@@ -156,10 +160,10 @@ static void add_case(test_suite *suite, const layer *l, cv_vendor_direction dire
     // Winograd's method and the FFT lose more than plain sums do, but a fifth of what tf32 would.
     test_case_finish(suite, (test_case_options){.layouts = TEST_DENSE | TEST_AS_BUILT,
                                                 .builds = TEST_SPECIALISED,
-                                                .solver = "cudnn",
+                                                .solver = solver_name(),
                                                 .with_vendor = true,
-                                                .may_not_apply = l->pad_before != l->pad_after,
-
+                                                .may_not_apply = l->pad_before != l->pad_after ||
+                                                                 (is_miopen() && l->groups > 1 && l->dilation > 1),
                                                 .tolerance = dtype == CONVOY_FLOAT32 && !tf32 ? 1e-4
                                                              : dtype == CONVOY_FLOAT32        ? 0x1p-9
                                                                                               : 0});
@@ -188,7 +192,6 @@ static uint32_t bits_of(float number) {
 // A kernel follows the call, so that both kinds of node are in the graph.
 static void a_call_replays(void **state) {
     (void)state;
-    if (test_driver().calls) skip(); // the simulator has no graphs within graphs
     const cv_vendor_tensor square = {{32, 32, 1, 1}, {32, 1, 1, 1}, 16};
     const cv_vendor_conv conv = {{square, square, square}, {1, 1}, {1, 1}, .dtype = CONVOY_FLOAT32, .rank = 4};
     cv_vendor_calls calls;
@@ -234,17 +237,16 @@ static void the_convolution_calls_can_force_it_and_find_it(void **state) {
     uint32_t *twos = test_words(stream, bits_of(2));
     convoy_conv *conv;
     convoy_conv_filter *filter;
-    assert_ok(convoy_conv_create(stream.device, &descriptor, &(convoy_conv_options){.solver = "cudnn"}, &conv));
+    assert_ok(convoy_conv_create(stream.device, &descriptor, &(convoy_conv_options){.solver = solver_name()}, &conv));
     assert_ok(convoy_conv_filter_create(conv, stream, twos, twos, &filter));
     check_scaled_call(conv, (convoy_conv_call){.stream = stream, .x = twos, .weights = twos, .bias = twos});
     check_scaled_call(conv, (convoy_conv_call){.stream = stream, .x = twos, .filter = filter, .uses_state = true});
     for (convoy_conv_direction d = CONVOY_CONV_BACKWARD_DATA; d <= CONVOY_CONV_BACKWARD_WEIGHTS; d++) {
         convoy_conv_result result;
         int count;
-        convoy_conv_search search = test_driver().calls ? CONVOY_SEARCH_NONE : CONVOY_SEARCH_QUICK; // it replays
-        assert_ok(convoy_conv_find(conv, d, NULL, search, &result, 1, &count));
+        assert_ok(convoy_conv_find(conv, d, NULL, CONVOY_SEARCH_QUICK, &result, 1, &count));
         assert_int_equal(count, 1);
-        assert_string_equal(result.solver, "cudnn");
+        assert_string_equal(result.solver, solver_name());
     }
     convoy_conv_filter_destroy(filter);
     convoy_conv_destroy(conv);
@@ -302,7 +304,8 @@ int main(void) {
     };
     int failures = cmocka_run_group_tests(anywhere, NULL, NULL);
     if (test_device_name().kind == CONVOY_DEVICE_CPU) return failures;
-    if (cv_cudnn_open(&(int){0}) == CONVOY_OK) return failures + cmocka_run_group_tests(on_a_gpu, NULL, NULL);
+    if (test_driver()->binding->library->open(&(int){0}) == CONVOY_OK)
+        return failures + cmocka_run_group_tests(on_a_gpu, NULL, NULL);
     fprintf(stderr, "%s\n", convoy_last_error());
     return failures ? failures : TEST_SKIPPED;
 }

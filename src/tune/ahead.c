@@ -1,0 +1,66 @@
+#include "tune/ahead.h"
+
+#include "tune/candidates.h"
+#include "tune/search.h"
+
+#include <stdlib.h>
+
+static convoy_status add_picks(const cv_problem *problem, const cv_kind *kind, int picks, cv_recipe_list *recipes) {
+    cv_candidates candidates = {0};
+    convoy_status status = cv_candidates_gather(&kind->configs, &candidates);
+    for (const cv_candidate *pick; status == CONVOY_OK && picks-- && (pick = cv_candidates_pick(&candidates));) {
+        status = CV_APPEND(recipes, (cv_recipe){0});
+        if (status == CONVOY_OK)
+            status = cv_solvers_write_recipe(problem, pick->config, &recipes->items[recipes->count - 1]);
+    }
+    free(candidates.items);
+    return status;
+}
+
+static convoy_status add_recipes(const cv_graph *graph, const cv_tune_options *options, cv_recipe_list *recipes) {
+    cv_tune_options untimed = {.target = options->target, .effort = CONVOY_TUNE_OFF};
+    CV_TRY(cv_tune_kernels(graph, &untimed, recipes));
+    untimed.general = true;
+    CV_TRY(cv_tune_kernels(graph, &untimed, recipes));
+    if (options->effort == CONVOY_TUNE_OFF) return CONVOY_OK;
+    cv_sites sites = {0};
+    convoy_status status = cv_sites_find(graph, options, &sites);
+    for (int k = 0; k < sites.kinds.count && status == CONVOY_OK; k++) {
+        const cv_kind *kind = &sites.kinds.items[k];
+        status =
+            add_picks(&sites.sites.items[kind->site].problem, kind, cv_search_first_picks(options->effort), recipes);
+    }
+    cv_sites_clear(&sites);
+    return status;
+}
+
+typedef struct source_set {
+    CV_LIST(cv_kernel_source) list;
+    cv_index seen;
+} source_set;
+
+static convoy_status add_source(source_set *set, cv_kernel_source source) {
+    cv_hash key = cv_kernel_source_hash(&source);
+    if (cv_index_find(&set->seen, key) >= 0) return CONVOY_OK;
+    CV_TRY(cv_index_set(&set->seen, key, 0));
+    return CV_APPEND(&set->list, source);
+}
+
+convoy_status cv_tune_compile_ahead(const cv_graph *graph, const cv_tune_options *options, int *kernels) {
+    cv_recipe_list recipes = {0};
+    source_set sources = {0};
+    convoy_status status = add_recipes(graph, options, &recipes);
+    if (status == CONVOY_OK) status = add_source(&sources, (cv_kernel_source){"marker", ""}); // ends every timing
+    for (int r = 0; r < recipes.count; r++)
+        for (int i = 0; i < recipes.items[r].launches.count && status == CONVOY_OK; i++) {
+            const cv_recipe_launch *launch = &recipes.items[r].launches.items[i];
+            status = add_source(&sources, (cv_kernel_source){launch->kernel_name, launch->defines.data});
+        }
+    if (status == CONVOY_OK)
+        status = cv_kernels_compile(options->target, sources.list.items, sources.list.count, &options->progress);
+    *kernels = sources.list.count;
+    free(sources.list.items);
+    free(sources.seen.slots);
+    cv_recipe_list_clear(&recipes);
+    return status;
+}

@@ -1,0 +1,92 @@
+// AMD's matrix instructions, under the compiler's names, so that kernels/gpu/squares.h itself runs. Where each element
+// lies is from the CDNA and RDNA instruction set manuals.
+#pragma once
+
+#if defined(__GFX9__) || defined(__GFX11__) || defined(__GFX12__)
+
+struct sim_slot {
+    int lane, element;
+};
+
+// Element k of row i of A, or of column i of B; and row i of column j of the sums.
+#ifdef __GFX9__
+template <int depth>
+constexpr sim_slot sim_operand_slot(int i, int k) {
+    return {16 * (k / (depth / 4)) + i, k % (depth / 4)};
+}
+constexpr sim_slot sim_sum_slot(int i, int j) { return {16 * (i / 4) + j, i % 4}; }
+#elif defined(__GFX11__)
+template <int depth>
+constexpr sim_slot sim_operand_slot(int i, int k) {
+    return {i, k};
+}
+constexpr sim_slot sim_sum_slot(int i, int j) { return {16 * (i % 2) + j, i / 2}; }
+#else
+template <int depth>
+constexpr sim_slot sim_operand_slot(int i, int k) {
+    return {16 * (k / 4 % 2) + i, 4 * (k / 8) + k % 4};
+}
+constexpr sim_slot sim_sum_slot(int i, int j) { return {16 * (i / 8) + j, i % 8}; }
+#endif
+
+enum sim_element { SIM_OF_HALVES, SIM_OF_BFLOATS, SIM_OF_FLOATS };
+
+template <sim_element type>
+struct sim_square {
+    static constexpr int depth = type == SIM_OF_FLOATS ? 4 : 16;
+    const void *operands[2];
+    float *sums;
+
+    __attribute__((always_inline)) float element(int operand, int i) const {
+        if (type == SIM_OF_FLOATS) return ((const float *)operands[operand])[i];
+        const unsigned short bits = ((const unsigned short *)operands[operand])[i];
+        return type == SIM_OF_HALVES ? cv_widen_half(bits) : cv_from_bits((unsigned)bits << 16);
+    }
+
+    __attribute__((no_sanitize("alignment", "bounds"))) static void operate(void *const *lanes) {
+        const auto *const *all = (const sim_square *const *)lanes;
+        for (int lane = 0; lane < CV_WARP_SIZE; lane++)
+            if (!all[lane]) sim->fault(SIM_BROKEN_RULE, "lane %d is missing from a matrix instruction", lane);
+#ifdef __GFX11__
+        for (int i = 0; i < 32; i++)
+            if (__builtin_memcmp(all[i / 2]->operands[i % 2], all[i / 2 + 16]->operands[i % 2], 32) != 0)
+                sim->fault(SIM_BROKEN_RULE, "lanes %d and %d differ in a matrix operand", i / 2, i / 2 + 16);
+#endif
+        typedef float line __attribute__((vector_size(64)));
+        line matrices[2][depth];
+        for (int operand = 0; operand < 2; operand++)
+            for (int k = 0; k < depth; k++)
+                for (int i = 0; i < 16; i++) {
+                    const sim_slot slot = sim_operand_slot<depth>(i, k);
+                    matrices[operand][k][i] = all[slot.lane]->element(operand, slot.element);
+                }
+        for (int i = 0; i < 16; i++) {
+            line row = {};
+            for (int k = 0; k < depth; k++) row += matrices[0][k][i] * matrices[1][k];
+            for (int j = 0; j < 16; j++) all[sim_sum_slot(i, j).lane]->sums[sim_sum_slot(i, j).element] += row[j];
+        }
+    }
+};
+
+#define SIM_SQUARE(name, type, bytes)                                                                                  \
+    template <class Operand, class Sums, class... Modifiers>                                                           \
+    inline Sums __builtin_amdgcn_##name(Operand a, Operand b, Sums sums, Modifiers...) {                               \
+        static_assert(sizeof a == (bytes) && sizeof sums * CV_WARP_SIZE == 1024, "operands of the wrong size");        \
+        sim_square<type> own = {{&a, &b}, (float *)&sums};                                                             \
+        sim->sync_warp(own.operate, &own);                                                                             \
+        return sums;                                                                                                   \
+    }
+
+#ifdef __GFX9__
+SIM_SQUARE(mfma_f32_16x16x16f16, SIM_OF_HALVES, 8)
+SIM_SQUARE(mfma_f32_16x16x16bf16_1k, SIM_OF_BFLOATS, 8)
+SIM_SQUARE(mfma_f32_16x16x4f32, SIM_OF_FLOATS, 4)
+#elif defined(__GFX11__)
+SIM_SQUARE(wmma_f32_16x16x16_f16_w32, SIM_OF_HALVES, 32)
+SIM_SQUARE(wmma_f32_16x16x16_bf16_w32, SIM_OF_BFLOATS, 32)
+#else
+SIM_SQUARE(wmma_f32_16x16x16_f16_w32_gfx12, SIM_OF_HALVES, 16)
+SIM_SQUARE(wmma_f32_16x16x16_bf16_w32_gfx12, SIM_OF_BFLOATS, 16)
+#endif
+
+#endif
