@@ -24,7 +24,7 @@ endif()
 
 # The library's objects, with its inner headers. The libraries are made of them, and unit tests link them directly.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX /hip/worker/main.c$)
+list(FILTER library_sources EXCLUDE REGEX /worker/main.c$)
 add_library(convoy_objects OBJECT ${library_sources})
 target_include_directories(convoy_objects PUBLIC include src . ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(convoy_objects PUBLIC m pthread ${CMAKE_DL_LIBS})

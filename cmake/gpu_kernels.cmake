@@ -11,19 +11,19 @@ add_custom_command(
   VERBATIM)
 target_sources(convoy_objects PRIVATE ${embedded_source})
 
-# It carries the small program in which hiprtc runs as well, so that nothing else needs installing.
-add_executable(hiprtc_worker src/device/gpu/hip/worker/main.c)
-target_include_directories(hiprtc_worker PRIVATE include src)
-target_compile_options(hiprtc_worker PRIVATE -fno-sanitize=all)
-target_link_options(hiprtc_worker PRIVATE -fno-sanitize=all -s)
-target_link_libraries(hiprtc_worker PRIVATE ${CMAKE_DL_LIBS})
-set_target_properties(hiprtc_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
+# It carries the small program in which compilers run as well, so that nothing else needs installing.
+add_executable(compiler_worker src/device/gpu/worker/main.c)
+target_include_directories(compiler_worker PRIVATE include src)
+target_compile_options(compiler_worker PRIVATE -fno-sanitize=all)
+target_link_options(compiler_worker PRIVATE -fno-sanitize=all -s)
+target_link_libraries(compiler_worker PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(compiler_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 set(worker_source ${PROJECT_BINARY_DIR}/generated/worker.c)
 add_custom_command(
   OUTPUT ${worker_source}
-  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${worker_source} -DROOT=${PROJECT_BINARY_DIR} -DFILES=$<TARGET_FILE:hiprtc_worker>
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${worker_source} -DROOT=${PROJECT_BINARY_DIR} -DFILES=$<TARGET_FILE:compiler_worker>
           -DPREFIX=cv_worker -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-  DEPENDS hiprtc_worker cmake/embed.cmake
-  COMMENT "Embedding the hiprtc worker"
+  DEPENDS compiler_worker cmake/embed.cmake
+  COMMENT "Embedding the compiler's worker"
   VERBATIM)
 target_sources(convoy_objects PRIVATE ${worker_source})

@@ -11,9 +11,9 @@ typedef struct cv_compiler {
     convoy_status (*compile)(const struct cv_compiler *compiler, const char *name, const char *text, void **binary,
                              size_t *size);
     char architecture_option[48];
-    cv_hash identity;           // its version and options
-    cv_compiler_functions call; // NVRTC's, which runs in this process
-    char file[PATH_MAX];        // hiprtc's, which does not
+    cv_hash identity;                        // its version and options
+    cv_compiler_functions call;              // NVRTC's, which also runs in this process
+    char file[PATH_MAX], builtins[PATH_MAX]; // for workers
 } cv_compiler;
 
 // Finds the newest compiler that builds for the target and is no newer than version `newest_major` of CUDA or ROCm.

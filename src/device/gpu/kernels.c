@@ -1,6 +1,7 @@
 // Loads batches of kernels, and remembers them.
 #include "base/parallel.h"
 #include "device/gpu/gpu.h"
+#include "device/gpu/worker.h"
 
 #include <limits.h>
 #include <stdatomic.h>
@@ -94,7 +95,9 @@ static void run_job(void *user, int64_t task, int slot) {
 
 static convoy_status run_jobs(kernel_batch *batch) {
     if (!batch->jobs.count) return CONVOY_OK;
+    cv_workers_hold();
     cv_parallel_for(batch->jobs.count, cv_parallel_threads(), run_job, batch);
+    cv_workers_release();
     if (batch->status != CONVOY_OK) return CV_FAIL(batch->status, "%s", batch->message ? batch->message : "no memory");
     cv_progress_report(batch->progress, "compiling", batch->jobs.count, batch->jobs.count);
     return CONVOY_OK;

@@ -3,8 +3,10 @@
 #include "device/gpu/compiler.h"
 #include "device/gpu/embedded.h"
 #include "device/gpu/library.h"
+#include "device/gpu/worker.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,13 +41,19 @@ static bool knows_architecture(const cv_compiler_functions *call, int architectu
 
 // NVRTC opens this library by its bare name, which works off the loader's path only if it is loaded already.
 static bool open_builtins(compiler_search *search, int major, int minor) {
-    char name[64], path[PATH_MAX];
+    cv_compiler *compiler = search->compiler;
+    char name[64];
     snprintf(name, sizeof name, "libnvrtc-builtins.so.%d.%d", major, minor);
     Dl_info owner;
-    const char *slash = dladdr((void *)search->compiler->call.version, &owner) ? strrchr(owner.dli_fname, '/') : NULL;
-    if (slash) snprintf(path, sizeof path, "%.*s/%s", (int)(slash - owner.dli_fname), owner.dli_fname, name);
-    return (slash && cv_library_open(path, NULL, 0, NULL, &search->tried)) ||
-           cv_library_open(name, NULL, 0, NULL, &search->tried);
+    const char *slash = dladdr((void *)compiler->call.version, &owner) ? strrchr(owner.dli_fname, '/') : NULL;
+    if (slash) {
+        snprintf(compiler->file, sizeof compiler->file, "%s", owner.dli_fname);
+        snprintf(compiler->builtins, sizeof compiler->builtins, "%.*s/%s", (int)(slash - owner.dli_fname),
+                 owner.dli_fname, name);
+        if (cv_library_open(compiler->builtins, NULL, 0, NULL, &search->tried)) return true;
+    }
+    snprintf(compiler->builtins, sizeof compiler->builtins, "%s", name);
+    return cv_library_open(name, NULL, 0, NULL, &search->tried);
 }
 
 static bool try_file(compiler_search *search, const char *path) {
@@ -106,8 +114,8 @@ static convoy_status compile_program(const cv_compiler *compiler, cv_gpu_program
     return compile_failure(call, program, name, text, result);
 }
 
-static convoy_status compile(const cv_compiler *compiler, const char *name, const char *text, void **binary,
-                             size_t *size) {
+static convoy_status compile_here(const cv_compiler *compiler, const char *name, const char *text, void **binary,
+                                  size_t *size) {
     const char **names = calloc(2 * (size_t)cv_embedded_file_count, sizeof *names);
     if (!names) return CV_OUT_OF_MEMORY();
     const char **texts = names + cv_embedded_file_count;
@@ -122,6 +130,27 @@ static convoy_status compile(const cv_compiler *compiler, const char *name, cons
         return CV_FAIL(CONVOY_ERROR_DEVICE, "NVRTC refused kernel %s (error %d)", name, result);
     convoy_status status = compile_program(compiler, program, name, text, binary, size);
     compiler->call.destroy(&program);
+    return status;
+}
+
+// A quarter of NVRTC's work is under one lock, so further threads hand theirs to workers. What a worker cannot do, for
+// whatever reason, is done here.
+static convoy_status compile(const cv_compiler *compiler, const char *name, const char *text, void **binary,
+                             size_t *size) {
+    enum { MOST_HERE = 2, MOST_WORKERS = 30 }; // each worker takes a tenth of a second to start, and its own memory
+    static atomic_int here, away;
+
+    if (here++ >= MOST_HERE) {
+        here--;
+        const char *const arguments[] = {
+            "nvrtc", compiler->file, compiler->builtins, compiler->architecture_option, FIXED_OPTIONS, NULL};
+        bool is_done = away++ < MOST_WORKERS && cv_worker_compile(arguments, name, text, binary, size) == CONVOY_OK;
+        away--;
+        if (is_done) return CONVOY_OK;
+        here++;
+    }
+    convoy_status status = compile_here(compiler, name, text, binary, size);
+    here--;
     return status;
 }
 

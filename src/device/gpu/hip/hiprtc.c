@@ -4,8 +4,8 @@
 #include "device/gpu/compiler.h"
 #include "device/gpu/hip/api.h"
 #include "device/gpu/hip/rocm.h"
-#include "device/gpu/hip/worker.h"
 #include "device/gpu/library.h"
+#include "device/gpu/worker.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -63,9 +63,8 @@ static bool find(compiler_search *search, int newest_major) {
 
 static convoy_status run_worker(const cv_compiler *compiler, const char *name, const char *text, void **binary,
                                 size_t *size) {
-    const char *const arguments[] = {
-        "convoy-hiprtc", compiler->file, name, compiler->architecture_option, FIXED_OPTIONS, NULL};
-    return cv_worker_compile(arguments, text, binary, size);
+    const char *const arguments[] = {"hiprtc", compiler->file, "", compiler->architecture_option, FIXED_OPTIONS, NULL};
+    return cv_worker_compile(arguments, name, text, binary, size);
 }
 
 static convoy_status compile(const cv_compiler *compiler, const char *name, const char *text, void **binary,
