@@ -54,7 +54,8 @@ bool shape_count(const convoy_shape *shape, size_t *elements) {
 }
 
 host_tensor tensor_view(const convoy_tensor_info *info, void *data) {
-    return (host_tensor){info->dtype, info->shape, info->bytes / convoy_dtype_size(info->dtype), info->bytes, .data = data};
+    return (host_tensor){info->dtype, info->shape, info->bytes / convoy_dtype_size(info->dtype), info->bytes,
+                         .data = data};
 }
 
 bool tensor_create(convoy_dtype dtype, const convoy_shape *shape, host_tensor *tensor) {
