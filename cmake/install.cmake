@@ -3,11 +3,15 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+# One search path serves before and after. CMake would leave room to rewrite it as empty entries, and the loader takes
+# those for the current folder.
+set_target_properties(convoy_shared PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
+
 install(DIRECTORY include/convoy TYPE INCLUDE)
 install(TARGETS convoy_shared convoy_static EXPORT convoy INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(CONVOY_COMMAND)
   file(RELATIVE_PATH command_to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(convoy PROPERTIES INSTALL_RPATH $ORIGIN/${command_to_library})
+  set_target_properties(convoy PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/${command_to_library}" BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS convoy)
   install(FILES share/pytorch-masquerading.map DESTINATION ${CMAKE_INSTALL_DATADIR}/convoy)
 endif()

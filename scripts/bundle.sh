@@ -7,7 +7,7 @@ bundle=$1/bundle
 rm -rf "$bundle"
 mkdir "$bundle"
 
-programs=("$1/convoy" "$1/bench_loading" "$1/bench_calls")
+programs=("$1/convoy" "$1/bench_layers" "$1/bench_loading" "$1/bench_calls")
 # Only the unit tests: the simulator's own plant faults, which must never reach a real GPU.
 for source in tests/unit/*.c; do
     name=$(basename "$source" .c)
@@ -21,6 +21,6 @@ if [[ -d $1/sim/over_cuda ]]; then cp -r "$1/sim/over_cuda" "$bundle"; fi # off 
 mkdir "$bundle/python"
 rm -rf "$1/python/convoy/__pycache__"
 cp -rL "$1/python/convoy" "$bundle/python"
-ldd "${programs[@]}" | awk '$2 == "=>" && $1 !~ /^lib(c|m|stdc\+\+|gcc_s)\.so/ && !seen[$1]++ { print $3 }' |
+ldd "${programs[@]}" | awk '$2 == "=>" && $1 !~ /^lib(c|m|z|pthread|resolv|stdc\+\+|gcc_s)\.so/ && !seen[$1]++ { print $3 }' |
     xargs -d '\n' cp -t "$bundle"
 echo "Wrote $bundle ($(du -sh "$bundle" | cut -f1))"

@@ -1,5 +1,6 @@
 """The libraries, as a C programmer meets them."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -22,6 +23,12 @@ def test_a_library_exports_the_public_functions_and_nothing_else(library, table)
     names = {fields[2] for fields in map(str.split, listing.splitlines()) if len(fields) == 3}
     assert names == declared_functions()
     assert all(name.startswith("convoy_") for name in names)
+
+
+@pytest.mark.parametrize("product", ["libconvoy.so", "convoy"])
+def test_no_library_is_taken_from_the_current_folder(product):
+    [path] = re.findall(r"r\w*path: \[(.*)\]", subprocess.check_output(["readelf", "-d", BUILD / product], text=True))
+    assert all(entry.startswith(("/", "$ORIGIN")) for entry in path.split(":"))
 
 
 def test_the_library_cannot_print_or_exit():
