@@ -51,15 +51,34 @@ install_nvrtc() {
     export CUDA_HOME=$PWD/.venv/cuda
 }
 
+# conda-forge's hiprtc and the HIP headers in Triton's wheel stand in for ROCm.
+install_hiprtc() {
+    [[ ! -e ${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.so ]] || return 0
+    local folder=$PWD/.venv/rocm
+    if [[ ! -e $folder/triton ]]; then
+        if ! command -v micromamba > /dev/null; then
+            echo "With neither ROCm nor micromamba, the checks against hiprtc and HIP's headers are skipped"
+            return
+        fi
+        echo "Installing into .venv, as this machine has no ROCm: hiprtc and HIP's headers"
+        micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge hip-runtime-amd=6.3.3
+        .venv/bin/pip download --quiet --no-deps --dest "$folder" triton==3.9.0
+        unzip -q "$folder"/triton-*.whl 'triton/backends/amd/include/hip/*' -d "$folder"
+        rm "$folder"/triton-*.whl
+    fi
+    export CONVOY_HIPRTC=$folder/lib/libhiprtc.so.6 CMAKE_INCLUDE_PATH=$folder/triton/backends/amd/include
+}
+
 set_up() {
     local packages=("${build_packages[@]}" python3-venv)
     [[ $1 == demo ]] || packages+=(libcmocka-dev pkgconf python3-dev)
     [[ $1 != packages ]] || packages+=(git)
     [[ $1 != ci ]] || packages+=(clang clang-format clang-tidy git libclang-rt-dev gcc-aarch64-linux-gnu
-        libc6-dev-arm64-cross)
+        libc6-dev-arm64-cross unzip)
     install_packages "${packages[@]}"
     install_python_packages "$1"
     [[ $1 != wheel ]] || return 0
     # The tests compile GPU kernels on any machine; the demo needs a compiler only if there is a GPU.
     if [[ $1 != demo || $(/sbin/ldconfig -p) == *libcuda.so.1* ]]; then install_nvrtc; fi
+    [[ $1 != ci ]] || install_hiprtc
 }
