@@ -4,7 +4,8 @@
 set -uo pipefail
 CONVOY_BUILD=$(realpath "$1")
 export CONVOY_BUILD CONVOY_CACHE_DIR=$CONVOY_BUILD/cache
-export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$CONVOY_BUILD # for what a bundle's libraries need in turn
+# A bundle also holds what its libraries need in turn.
+[[ -e $CONVOY_BUILD/CMakeCache.txt ]] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$CONVOY_BUILD
 if [[ -n ${2:-} ]]; then export CONVOY_TEST_DEVICE=$2; fi
 status=0
 ctest --test-dir "$CONVOY_BUILD" --parallel "$(nproc)" --timeout 600 --output-on-failure --no-tests=error || status=1

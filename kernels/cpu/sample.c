@@ -53,8 +53,9 @@ INLINE void sum_vectors(float *to, const float *const *from, const float *weight
 }
 
 static void sum_taps(block sums, const float *image, const tap_list *list, int points, int64_t channels, bool adds) {
-    const float *from[MOST_TAPS] = {0};
+    const float *from[MOST_TAPS];
     float weights[MOST_TAPS] = {0};
+    for (int i = 0; i < MOST_TAPS; i++) from[i] = image;
     for (int point = 0; point < points; point++) {
         float *to = (float *)sums.data + point * sums.row_step;
         int count = 0;

@@ -63,7 +63,7 @@ static CV_DEVICE void fill_buffers(const cv_pointers &p, shared_memory &shared) 
     cv_copy_wait<0>();
 }
 
-// Floats pass through registers, to be rounded to tf32 or, for an EXACT result, split as in multiply.h. `started` is
+// Floats pass through registers, to be rounded to tf32 or, for an EXACT result, split as in filter.h. `started` is
 // called once the products are under way.
 template <int steps, class Started>
 static CV_DEVICE void multiply_floats(const char *inputs, unsigned weights, float (&sums)[STRIPS][COLUMNS / 2],

@@ -54,9 +54,6 @@ CV_DEVICE int input_offset(int lane) { return lane * 16; }
 CV_DEVICE cv_chunk &weight_chunk(weight_step &weights, int i) { return weights.halves[i]; }
 CV_DEVICE input_step staged_inputs(const char *own) { return staged_chunk(own); }
 
-CV_DEVICE unsigned tf32_high(unsigned bits) { return (bits + 0x1000U) & ~0x1fffU; }
-CV_DEVICE unsigned tf32_low(unsigned bits) { return cv_to_bits(cv_from_bits(bits) - cv_from_bits(tf32_high(bits))); }
-
 CV_DEVICE void multiply_step(float (&sums)[4], const weight_step &weights, const input_chunk &x) {
     // Matrix units cut their sums short instead of rounding them, so fp32 accuracy needs the long sum kept outside.
     float part[4] = {};
@@ -74,10 +71,11 @@ CV_DEVICE void multiply_step(float (&sums)[4], const weight_step &weights, const
             // A float is the sum of two tf32 numbers, and the product of the two small ones is below fp32's last digit.
             cv_chunk high, low;
 #pragma unroll
-            for (int i = 0; i < 4; i++) high.words[i] = tf32_high(w.words[i]), low.words[i] = tf32_low(w.words[i]);
-            cv_multiply_tf32(part, low, tf32_high(x0), tf32_high(x1));
-            cv_multiply_tf32(part, high, tf32_low(x0), tf32_low(x1));
-            cv_multiply_tf32(part, high, tf32_high(x0), tf32_high(x1));
+            for (int i = 0; i < 4; i++)
+                high.words[i] = cv_tf32_high(w.words[i]), low.words[i] = cv_tf32_low(w.words[i]);
+            cv_multiply_tf32(part, low, cv_tf32_high(x0), cv_tf32_high(x1));
+            cv_multiply_tf32(part, high, cv_tf32_low(x0), cv_tf32_low(x1));
+            cv_multiply_tf32(part, high, cv_tf32_high(x0), cv_tf32_high(x1));
         }
     }
 #pragma unroll

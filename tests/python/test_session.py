@@ -7,6 +7,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -109,7 +110,11 @@ def test_a_precision_is_applied(device):
     x = floats(4, 64)
     model = make_model([node("MatMul", "x w")], {"x": x}, {"w": floats(64, 8)})
     exact, rounded = (load(model, device, precision=to).run(None, {"x": x})[0] for to in (None, "bf16"))
-    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 2e-2
+    error = np.linalg.norm(rounded - exact) / np.linalg.norm(exact)
+    if device == "cpu" and "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        assert error == 0
+    else:
+        assert 1e-4 < error < 2e-2
 
 
 def test_outputs_are_chosen_by_name_and_belong_to_the_caller():

@@ -208,6 +208,6 @@ cv_gpu_result hipGraphExecDestroy(cv_gpu_executable executable) { FORWARD(cuGrap
 
 // An NVIDIA card passes for the chip that is most like it: one with warps of 32 and no matrix units.
 const char *sim_architecture(void) {
-    const char *named = getenv("SIM_AMD_ARCHITECTURE");
-    return SIM_IS_OVER_NVIDIA ? "gfx1030" : named ? named : "gfx942";
+    const char *named = SIM_IS_OVER_NVIDIA ? "gfx1030" : getenv("SIM_AMD_ARCHITECTURE");
+    return named ? named : "gfx942";
 }
