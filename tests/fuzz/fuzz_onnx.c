@@ -59,7 +59,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const void **lists = (const void **)calloc((size_t)signature.input_count + 1, sizeof(void *));
     if (!shapes || !lists) abort();
     int64_t list[64] = {0}; // for any input that decides a shape
-    for (size_t i = 0; i < 64; i++) list[i] = (int8_t)data[size - 1 - i % size];
+    for (size_t i = 0; i < 64; i++) list[i] = (data[size - 1 - i % size] ^ 128) - 128; // as signed bytes
     for (int i = 0; i < signature.input_count; i++) lists[i] = signature.inputs[i].dtype == CONVOY_BOOL ? NULL : list;
     choose_shapes(signature, shapes);
     convoy_plan *plan;

@@ -35,7 +35,7 @@ enum {
 #undef X
 };
 
-typedef struct cv_miopen_solution {
+typedef struct cv_miopen_solution { // NOLINT(clang-analyzer-optin.performance.Padding): the layout is MIOpen's
     float milliseconds;
     size_t workspace_bytes;
     uint64_t id;
