@@ -65,13 +65,23 @@ static bool takes_expectation(const cv_editor *editor, const cv_node *node) {
     return source && source->op.kind == CV_OP_NORMALIZE && source->op.normalize.kind == CV_SOFTMAX;
 }
 
+// With no activation between them, a convolution and a depthwise one are two factors of one layer. What passes between
+// them is a partial sum, which the second may mostly cancel.
+static bool is_second_factor(const cv_editor *editor, const cv_node *node) {
+    if (node->op.kind != CV_OP_CONV || cv_edit_tensor(editor, node->inputs[CV_CONV_WEIGHTS])->dims[1] != 1)
+        return false;
+    const cv_node *first = cv_edit_made_by(editor, node->inputs[CV_CONV_X], CV_OP_CONV);
+    return first && !first->op.formula && cv_edit_is_only_reader(editor, node, first->outputs[0]);
+}
+
 static void weigh_node(const cv_editor *editor, cv_node *node, cv_range *ranges, fact *facts) {
     int y = node->outputs[0];
     cv_range operands = 0;
     ranges[y] = cv_node_range(editor, node, ranges, &operands);
     if (cv_op_is_matrix(node->op.kind)) {
         convoy_dtype *dtype = &node->op.operand_dtype;
-        if ((operands & CV_RANGE_EXTREME && *dtype == CONVOY_FLOAT16) || takes_expectation(editor, node))
+        if ((operands & CV_RANGE_EXTREME && *dtype == CONVOY_FLOAT16) || takes_expectation(editor, node) ||
+            is_second_factor(editor, node))
             *dtype = CONVOY_FLOAT32;
         for (int i = 0; i < 2; i++) wish(facts, node->inputs[i], READ_BY_MATRIX, *dtype);
         if (facts[y].reaches_matrix) wish(facts, y, MADE_BY_MATRIX, *dtype);

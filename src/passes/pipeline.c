@@ -41,6 +41,7 @@ static const step pipeline[] = {
     {.whole = cv_drop_casts},
     {.whole = cv_separate_outputs},
     {.whole = cv_choose_precision},
+    {.forward = cv_balance_rounding},
     {.whole = cv_choose_layout},
 };
 

@@ -28,4 +28,5 @@ cv_rule cv_interleave_concats;
 cv_pass cv_drop_casts;
 cv_pass cv_separate_outputs;
 cv_pass cv_choose_precision;
+cv_rule cv_balance_rounding;
 cv_pass cv_choose_layout;

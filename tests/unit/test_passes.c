@@ -44,6 +44,30 @@ static int padding_and_batch_norms(test_graph *g) {
 
 static void has_no_epilogue(const test_graph *g) { assert_null(find_node(g, CV_OP_CONV, 0)->op.formula); }
 
+static int smoothed_picture(test_graph *g) {
+    static float ninths[2 * 3 * 9];
+    for (int i = 0; i < CV_COUNT(ninths); i++) ninths[i] = 1.0F / 9;
+    const cv_tensor filters = cv_tensor_dense(F32, CV_DIMS(2, 3, 3, 3));
+    int weights;
+    assert_ok(cv_graph_add_constant(&g->graph, &filters, ninths, &weights));
+    const cv_op op = {.kind = CV_OP_CONV, .conv = {.window = cv_window_square(3, 1, 1), .groups = 1}};
+    return cv_build_node(B, &op, CV_VALUES(picture(g, 3), weights, CV_NONE));
+}
+
+// Rounding each tap to the nearest would lose eight times as much.
+static void windows_keep_their_sums(const test_graph *g) {
+    const float *weights = cv_node_input(&g->graph, find_node(g, CV_OP_CONV, 0), CV_CONV_WEIGHTS)->constant;
+    for (int window = 0; window < 2 * 3; window++) {
+        float sum = 0;
+        for (int tap = 0; tap < 9; tap++) {
+            uint16_t half;
+            cv_store_float(&half, CONVOY_FLOAT16, 0, weights[window * 9 + tap]);
+            sum += cv_load_float(&half, CONVOY_FLOAT16, 0);
+        }
+        assert_float_equal(sum, 1, 0x1p-15F);
+    }
+}
+
 static int padding_with_ones(test_graph *g) { return conv(g, test_pad(g, picture(g, 3), 1, 1, 1), 4, 3); }
 
 static int residual_block(test_graph *g) {
@@ -110,6 +134,15 @@ static int features_that_are_outputs(test_graph *g) {
 
 static void features_stay_narrow(const test_graph *g) {
     assert_true(conv_output(g, 0)->dtype == CONVOY_FLOAT16 && conv_output(g, 0)->strides[1] == 1);
+}
+
+static int factored_layer(test_graph *g) {
+    int filtered = test_conv(g, features(g, 8), 8, cv_window_square(3, 1, 1), 8);
+    return conv(g, cv_build_unary(B, CV_TERM_TANH, filtered), 4, 1);
+}
+
+static void only_partial_sums_are_wide(const test_graph *g) {
+    assert_true(conv_output(g, 0)->dtype == F32 && conv_output(g, 1)->dtype == CONVOY_FLOAT16);
 }
 
 static int detection_head(test_graph *g) {
@@ -240,6 +273,7 @@ typedef struct pass_case {
 
 static const pass_case cases[] = {
     CASE(padding_and_batch_norms, 1, .check_in_fp16 = has_no_epilogue),
+    CASE(smoothed_picture, 1, .check_in_fp16 = windows_keep_their_sums),
     CASE(padding_with_ones, 2),
     CASE(residual_block, 3, .check_in_fp16 = longer_path_has_the_residual),
     CASE(dense_layer_with_residual, 1),
@@ -250,6 +284,7 @@ static const pass_case cases[] = {
     CASE(transposed_convolved_and_enlarged, 2),
     CASE(outputs_that_need_copies, 4),
     CASE(features_that_are_outputs, 3, .check_in_fp16 = features_stay_narrow),
+    CASE(factored_layer, 3, .check_in_fp16 = only_partial_sums_are_wide),
     CASE(detection_head, 5),
     CASE(box_arithmetic, 3, .least_tolerance = 2e-4), // float32 itself has few digits left at 600
     CASE(huge_and_tiny_constants, 3),
