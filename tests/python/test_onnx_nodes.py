@@ -31,6 +31,9 @@ EXCEPTIONS = {
         "It counts as padding what a last window reaches beyond the padding, which ONNX Runtime does not"
     ),
 }
+GPU_EXCEPTIONS = {
+    "test_attention_4d_causal_fp16_expanded": "It allows one unit of float16, and its two products lose two"
+}
 
 
 def applies(case):
@@ -90,7 +93,9 @@ def check(case, outputs):
 
 
 @pytest.mark.parametrize("name", marked(CASES))
-def test_node(name, results):
+def test_node(name, results, device, request):
+    if device != "cpu" and name in GPU_EXCEPTIONS:
+        request.applymarker(pytest.mark.xfail(reason=GPU_EXCEPTIONS[name], raises=AssertionError))
     check(CASES[name], results[name].result())
 
 
