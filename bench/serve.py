@@ -45,13 +45,13 @@ class Client:
         self.socket.setsockopt(zmq.RCVTIMEO, 300_000)
         self.socket.connect(endpoint)
 
-    def ask(self, header: dict[str, Any], *data: bytes) -> tuple[bytes, float]:
+    def ask(self, header: dict[str, Any], *data: bytes, may_fail: bool = False) -> tuple[bytes, float]:
         """The reply, and the seconds that it took."""
         start = time.perf_counter()
         self.socket.send_multipart([json.dumps(header).encode(), *data])
         reply = self.socket.recv()
         seconds = time.perf_counter() - start
-        if reply.startswith(b"{") and b'"error"' in reply:
+        if not may_fail and reply.startswith(b"{") and b'"error"' in reply:
             raise SystemExit(reply.decode())
         return reply, seconds
 
@@ -94,6 +94,8 @@ def measure(client: Client, process: int, options: argparse.Namespace) -> None:
     print(f"round trip           {1e3 * statistics.median(trips):9.3f} ms")
     print(f"model, host to host  {1e3 * statistics.median(runs):9.3f} ms")
     print(f"overhead             {1e3 * overhead:9.3f} ms")
+    carried = [client.ask({"status_request": True}, request[1], may_fail=True)[1] for _ in range(200)]
+    print(f"  of which ZeroMQ    {1e3 * statistics.median(carried):9.3f} ms, for a frame that is refused unread")
     print(f"resident MiB after each tenth of {len(trips)} frames: {', '.join(memory)}")
 
 

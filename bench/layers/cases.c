@@ -133,7 +133,7 @@ static convoy_status time_cudnn_call(const bench_case *c, const rig *r, const cv
     return rig_time_device(r, (work){queue_cudnn, launch}, c->cudnn_time, time);
 }
 
-static void measure_cudnn(bench_case *c, const rig *r, excerpt *result) {
+static cv_launch measure_cudnn(bench_case *c, const rig *r, excerpt *result) {
     cv_launch best = {0}, launch;
     for (int i = 0; i < c->calls.count; i++) {
         double time;
@@ -144,6 +144,7 @@ static void measure_cudnn(bench_case *c, const rig *r, excerpt *result) {
     if (best.kernel)
         succeeds(c, "cuDNN",
                  rig_take_excerpt(r, (work){queue_cudnn, &best}, elements_of(c, kinds[c->kind].written), result));
+    return best;
 }
 
 // A result that differs from cuDNN's gets no time.
@@ -158,10 +159,24 @@ static double measure_convoy(bench_case *c, const rig *r, const contender *t, co
     return succeeds(c, t->choice.configuration, status) ? time : INFINITY;
 }
 
+// A card slows down under a long load, which would count against whichever side comes later. So the two take turns.
+static void measure_in_turns(bench_case *c, const rig *r, const cv_launch *cudnn) {
+    enum { TURNS = 3 };
+    const work sides[] = {{queue_cudnn, cudnn}, {queue_convoy, &c->any}};
+    double *least[] = {&c->cudnn_time, &c->any_time};
+    c->cudnn_time = c->any_time = INFINITY;
+    for (int i = 0; i < 2 * TURNS; i++) {
+        const int side = (i + 1) / 2 % 2;
+        double time;
+        if (!succeeds(c, "timing in turns", rig_time_device(r, sides[side], INFINITY, &time))) return;
+        *least[side] = fmin(*least[side], time);
+    }
+}
+
 void case_measure(bench_case *c, const rig *r) {
     static excerpt expected;
     c->cudnn_time = c->own_time = c->any_time = c->host_time = INFINITY;
-    measure_cudnn(c, r, &expected);
+    const cv_launch cudnn = measure_cudnn(c, r, &expected);
     const contender *best = NULL;
     for (int i = 0; i < c->own_count; i++) {
         double time = measure_convoy(c, r, &c->own[i], &expected, c->own_time);
@@ -173,6 +188,8 @@ void case_measure(bench_case *c, const rig *r) {
         !succeeds(c, "Convoy", rig_time_host(r, (work){queue_convoy, best}, &c->host_time)))
         c->host_time = INFINITY;
     if (c->any.conv) c->any_time = measure_convoy(c, r, &c->any, &expected, INFINITY);
+    if (cudnn.kernel && isfinite(c->any_time)) measure_in_turns(c, r, &cudnn);
+    if (c->any.conv) snprintf(c->any_choice, sizeof c->any_choice, "%s", c->any.choice.configuration);
     for (int i = 0; i < c->own_count; i++) release(&c->own[i]);
     release(&c->any);
 }

@@ -31,7 +31,7 @@ typedef struct bench_case {
 
     // In microseconds, or infinite where there is no result.
     double cudnn_time, own_time, any_time, host_time;
-    char own_choice[96];
+    char own_choice[96], any_choice[96];
     char trouble[256]; // empty, or what failed
 } bench_case;
 

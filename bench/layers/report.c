@@ -2,12 +2,13 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 const char *const kind_names[CASE_KINDS] = {"forward", "data", "weights", "prepared"};
 
 void report_heading(void) {
     printf("%-30s %2s %-8s %8s %8s %6s %8s %6s  %s\n", "layer", "n", "kind", "cuDNN us", "own us", "ratio", "with us",
-           "ratio", "own choice");
+           "ratio", "choice");
 }
 
 static void print_number(int width, double number) {
@@ -24,7 +25,8 @@ void report_case(const bench_case *c) {
     print_number(6, c->cudnn_time / c->own_time);
     print_number(8, c->any_time);
     print_number(6, c->cudnn_time / c->any_time);
-    printf("  %s\n", c->own_choice);
+    const bool differs = c->any_choice[0] && strcmp(c->any_choice, c->own_choice) != 0;
+    printf("  %s%s%s\n", c->own_choice, differs ? "; with: " : "", differs ? c->any_choice : "");
     if (c->trouble[0]) printf("  failed: %s\n", c->trouble);
     fflush(stdout);
 }

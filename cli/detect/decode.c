@@ -12,7 +12,8 @@ enum {
     SCALES = 3, // YOLO's grids have cells of 8, 16 and 32 pixels
     FINEST_STRIDE = 8,
     ANCHORS = 3,
-    LANES = 16, // candidates that are ruled out together, with vector instructions
+    RUN = 4096, // candidates that are ruled out together
+    LANES = 16, // a fixed count, which the compiler makes vector instructions of
 };
 
 // An output with its batch of one left off.
@@ -59,12 +60,13 @@ static void add_centred(const decoding *job, detection found, float x, float y, 
 
 static bool is_class(float number) { return number >= 0 && number < (float)INT_MAX; }
 
-static bool any_above(const float *scores, int64_t count, int64_t step, float min_score) {
-    int above[LANES] = {0}, any = 0;
-    for (int64_t c = 0; c < count; c++)
-        for (int lane = 0; lane < LANES; lane++) above[lane] |= -(scores[c * step + lane] > min_score);
-    for (int lane = 0; lane < LANES; lane++) any |= above[lane];
-    return any;
+// Marks which of a run of candidates may have a score above the least. Each class's scores for them lie side by side.
+static void mark_above(const float *scores, int64_t classes, int64_t step, int run, float min_score,
+                       int *restrict above) {
+    for (int64_t c = 0; c < classes; c++)
+        for (int i = 0; i + LANES <= run; i += LANES)
+            for (int lane = 0; lane < LANES; lane++) above[i + lane] |= -(scores[c * step + i + lane] > min_score);
+    for (int i = run / LANES * LANES; i < run; i++) above[i] = 1;
 }
 
 // The candidates lie along the longer axis.
@@ -75,11 +77,12 @@ static bool find_yolo_table(const decoding *job) {
     bool in_columns = all.rows < all.columns;
     int64_t count = in_columns ? all.columns : all.rows, classes = (in_columns ? all.rows : all.columns) - BOX;
     int64_t step = in_columns ? count : 1;
-    for (int64_t first = 0; first < count; first += LANES) {
-        if (in_columns && first + LANES <= count &&
-            !any_above(all.data + BOX * step + first, classes, step, job->min_score))
-            continue;
-        for (int64_t i = first; i < first + LANES && i < count; i++) {
+    for (int64_t first = 0; first < count; first += RUN) {
+        const int run = count - first < RUN ? (int)(count - first) : RUN;
+        int above[RUN] = {0};
+        if (in_columns) mark_above(all.data + BOX * step + first, classes, step, run, job->min_score, above);
+        for (int64_t i = first; i < first + run; i++) {
+            if (in_columns && !above[i - first]) continue;
             const float *at = all.data + (in_columns ? i : i * all.columns);
             add_centred(job, best_class(at + BOX * step, classes, step), at[0], at[step], at[2 * step], at[3 * step]);
         }

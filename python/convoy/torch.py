@@ -258,8 +258,8 @@ class _Conv(nn.modules.conv._ConvNd):
         padding: Sizes | str = self.padding
         if self.padding_mode != "zeros":
             input, padding = nn.functional.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
-        convolve = _Forward(len(self.kernel_size))
-        return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups, options=self.options)
+        geometry = self.stride, padding, self.dilation, False, 0, self.groups
+        return _uncompiled(len(self.kernel_size), input, weight, bias, geometry, self.options)
 
 
 class _ConvTranspose(nn.modules.conv._ConvTransposeNd):
@@ -268,8 +268,8 @@ class _ConvTranspose(nn.modules.conv._ConvTransposeNd):
     def forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         rank, steps = len(self.kernel_size), (self.stride, self.padding)
         extra = self._output_padding(input, output_size, *steps, self.kernel_size, rank, self.dilation)
-        convolve = _Transposed(rank)
-        return convolve(input, self.weight, self.bias, *steps, extra, self.groups, self.dilation, options=self.options)
+        geometry = *steps, self.dilation, True, extra, self.groups
+        return _uncompiled(rank, input, self.weight, self.bias, geometry, self.options)
 
 
 class Conv1d(_Conv, nn.Conv1d):

@@ -66,12 +66,18 @@ static bool takes_expectation(const cv_editor *editor, const cv_node *node) {
 }
 
 // With no activation between them, a convolution and a depthwise one are two factors of one layer. What passes between
-// them is a partial sum, which the second may mostly cancel.
-static bool is_second_factor(const cv_editor *editor, const cv_node *node) {
-    if (node->op.kind != CV_OP_CONV || cv_edit_tensor(editor, node->inputs[CV_CONV_WEIGHTS])->dims[1] != 1)
-        return false;
-    const cv_node *first = cv_edit_made_by(editor, node->inputs[CV_CONV_X], CV_OP_CONV);
-    return first && !first->op.formula && cv_edit_is_only_reader(editor, node, first->outputs[0]);
+// them is a partial sum, which the second may mostly cancel, and so it stays wide. So do the first's operands if it has
+// few channels, where that costs little and there are too few rounding errors to average out.
+static void widen_factors(const cv_editor *editor, cv_node *node) {
+    enum { FEW_CHANNELS = 16 };
+    if (node->op.kind != CV_OP_CONV || cv_edit_tensor(editor, node->inputs[CV_CONV_WEIGHTS])->dims[1] != 1) return;
+    const int sums = node->inputs[CV_CONV_X];
+    if (!cv_edit_made_by(editor, sums, CV_OP_CONV) || !cv_edit_is_only_reader(editor, node, sums)) return;
+    cv_node *first = cv_edit_node(editor, cv_edit_value(editor, sums)->producer);
+    if (first->op.formula) return;
+    node->op.operand_dtype = CONVOY_FLOAT32;
+    if (cv_edit_tensor(editor, first->inputs[CV_CONV_X])->dims[1] <= FEW_CHANNELS)
+        first->op.operand_dtype = CONVOY_FLOAT32;
 }
 
 static void weigh_node(const cv_editor *editor, cv_node *node, cv_range *ranges, fact *facts) {
@@ -80,8 +86,7 @@ static void weigh_node(const cv_editor *editor, cv_node *node, cv_range *ranges,
     ranges[y] = cv_node_range(editor, node, ranges, &operands);
     if (cv_op_is_matrix(node->op.kind)) {
         convoy_dtype *dtype = &node->op.operand_dtype;
-        if ((operands & CV_RANGE_EXTREME && *dtype == CONVOY_FLOAT16) || takes_expectation(editor, node) ||
-            is_second_factor(editor, node))
+        if ((operands & CV_RANGE_EXTREME && *dtype == CONVOY_FLOAT16) || takes_expectation(editor, node))
             *dtype = CONVOY_FLOAT32;
         for (int i = 0; i < 2; i++) wish(facts, node->inputs[i], READ_BY_MATRIX, *dtype);
         if (facts[y].reaches_matrix) wish(facts, y, MADE_BY_MATRIX, *dtype);
@@ -95,6 +100,7 @@ static convoy_status weigh_nodes(const cv_editor *editor, fact *facts) {
     const cv_graph *graph = editor->graph;
     cv_range *ranges = calloc((size_t)graph->values.count + 1, sizeof(cv_range));
     if (!ranges) return CV_OUT_OF_MEMORY();
+    for (int n = 0; n < graph->nodes.count; n++) widen_factors(editor, cv_edit_node(editor, n));
     for (int n = 0; n < graph->nodes.count; n++) weigh_node(editor, cv_edit_node(editor, n), ranges, facts);
     free(ranges);
     // What is only pooled or resized on its way to a matrix operator is as good as read by it.

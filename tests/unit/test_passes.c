@@ -141,8 +141,9 @@ static int factored_layer(test_graph *g) {
     return conv(g, cv_build_unary(B, CV_TERM_TANH, filtered), 4, 1);
 }
 
-static void only_partial_sums_are_wide(const test_graph *g) {
+static void only_the_factors_are_wide(const test_graph *g) {
     assert_true(conv_output(g, 0)->dtype == F32 && conv_output(g, 1)->dtype == CONVOY_FLOAT16);
+    assert_int_equal(find_node(g, CV_OP_CONV, 0)->op.operand_dtype, F32);
 }
 
 static int detection_head(test_graph *g) {
@@ -284,7 +285,7 @@ static const pass_case cases[] = {
     CASE(transposed_convolved_and_enlarged, 2),
     CASE(outputs_that_need_copies, 4),
     CASE(features_that_are_outputs, 3, .check_in_fp16 = features_stay_narrow),
-    CASE(factored_layer, 3, .check_in_fp16 = only_partial_sums_are_wide),
+    CASE(factored_layer, 3, .check_in_fp16 = only_the_factors_are_wide),
     CASE(detection_head, 5),
     CASE(box_arithmetic, 3, .least_tolerance = 2e-4), // float32 itself has few digits left at 600
     CASE(huge_and_tiny_constants, 3),
