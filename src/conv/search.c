@@ -21,7 +21,7 @@ typedef struct effort {
 static const effort efforts[] = {
     [CONVOY_SEARCH_QUICK] = {2, 4, 8, 1000}, [CONVOY_SEARCH_EXHAUSTIVE] = {5, 12, 40, 4000}};
 static const double beaten_ratio = 2; // a solver that is this much slower than the best gets no further pass
-enum { LONGEST_BATCH = 16, FEWEST_BATCHES = 3, MOST_BATCHES = 15 };
+enum { LONGEST_BATCH = 48, FEWEST_BATCHES = 3, MOST_BATCHES = 15 };
 
 typedef struct trial {
     cv_candidates *among;
@@ -145,10 +145,7 @@ static convoy_status time_batch(const search *s, const cv_conv_routine *routine,
 }
 
 // Other work only ever adds time, so the least of a few batches stands for the candidate.
-static convoy_status time_routine(const search *s, const cv_conv_routine *routine, double *microseconds) {
-    CV_TRY(time_batch(s, routine, NULL, microseconds));
-    if (*microseconds > s->effort.microseconds && *microseconds > beaten_ratio * s->best_microseconds) return CONVOY_OK;
-    int runs = (int)fmax(1, fmin(LONGEST_BATCH, s->effort.microseconds / FEWEST_BATCHES / *microseconds));
+static convoy_status time_batches(const search *s, const cv_conv_routine *routine, int runs, double *microseconds) {
     cv_replay *replay = NULL;
     convoy_status status = runs > 1 ? record_runs(s, routine, runs, &replay) : CONVOY_OK;
     double spent = 0, time = 0;
@@ -160,6 +157,22 @@ static convoy_status time_routine(const search *s, const cv_conv_routine *routin
     }
     cv_replay_destroy(replay);
     return status;
+}
+
+static int runs_in_batch(const search *s, double microseconds) {
+    return (int)fmax(1, fmin(LONGEST_BATCH, s->effort.microseconds / FEWEST_BATCHES / microseconds));
+}
+
+// A short kernel's single run is mostly the host's time, above all in a vendor's library. The batches that it suggests
+// are then too short to hide their own start, and are made again.
+static convoy_status time_routine(const search *s, const cv_conv_routine *routine, double *microseconds) {
+    CV_TRY(time_batch(s, routine, NULL, microseconds));
+    if (*microseconds > s->effort.microseconds && *microseconds > beaten_ratio * s->best_microseconds) return CONVOY_OK;
+    for (int runs = 0; runs_in_batch(s, *microseconds) > runs + runs / 2;) {
+        runs = runs_in_batch(s, *microseconds);
+        CV_TRY(time_batches(s, routine, runs, microseconds));
+    }
+    return CONVOY_OK;
 }
 
 static convoy_status run_trial(search *s, trial *t) {
