@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
 
 Array = NDArray[Any]
 # An output's number, and an index into it. Parts that differ in scale, as a detector's boxes and scores do, are
@@ -38,15 +40,46 @@ def part_errors(actual: Sequence[Array], expected: Sequence[Array], parts: Seque
     return [relative_error(actual[output][index], expected[output][index]) for output, index in parts or whole]
 
 
-def open_reference(model: Path, threads: int = 0) -> onnxruntime.InferenceSession:
+def open_reference(model: Path | bytes, threads: int = 0) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3  # errors only
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def spelled_out(sigmoid: onnx.NodeProto) -> list[onnx.NodeProto]:
+    [x], [y] = sigmoid.input, sigmoid.output
+    return [
+        helper.make_node("Neg", [x], [f"{y}/negated"]),
+        helper.make_node("Exp", [f"{y}/negated"], [f"{y}/odds"]),
+        helper.make_node("Constant", [], [f"{y}/one"], value=numpy_helper.from_array(np.array(1, np.float32))),
+        helper.make_node("Add", [f"{y}/odds", f"{y}/one"], [f"{y}/sum"]),
+        helper.make_node("Reciprocal", [f"{y}/sum"], [y]),
+    ]
+
+
+def accurate_reference(path: Path, threads: int = 0) -> onnxruntime.InferenceSession:
+    """Keeps ONNX Runtime's own errors from counting against Convoy.
+
+    It gets float32 for float16, and a formula for Sigmoid: its own is off by up to 1e-7, which is a large share of the
+    scores that a detector gives to a picture with nothing in it.
+    """
+    model = onnx.load(path)
+    graph = model.graph
+    for value in (*graph.input, *graph.output):
+        if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+    for weight in graph.initializer:
+        if weight.data_type == TensorProto.FLOAT16:
+            weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float32), weight.name))
+    nodes = [part for node in graph.node for part in (spelled_out(node) if node.op_type == "Sigmoid" else [node])]
+    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
+    return open_reference(model.SerializeToString(), threads)
+
+
 def run_reference(session: onnxruntime.InferenceSession, inputs: Sequence[Array]) -> list[Array]:
-    return session.run(None, {info.name: array for info, array in zip(session.get_inputs(), inputs, strict=True)})
+    pairs = zip(session.get_inputs(), inputs, strict=True)
+    return session.run(None, {info.name: array.astype(input_dtype(info), copy=False) for info, array in pairs})
 
 
 def input_dtype(info: onnxruntime.NodeArg) -> np.dtype[Any]:
@@ -55,7 +88,10 @@ def input_dtype(info: onnxruntime.NodeArg) -> np.dtype[Any]:
 
 
 def random_inputs(session: onnxruntime.InferenceSession, seed: int, batch: int = 1, size: int = 320) -> list[Array]:
-    """Noisy blocks, for any model. Sizes that it leaves open become `batch` for the first and `size` for the rest."""
+    """Noisy blocks, for any model. Sizes that it leaves open become `batch` for the first and `size` for the rest.
+
+    Later seeds give larger floats, since a detector that sees nothing in either input says much the same of both.
+    """
     generator = np.random.default_rng(seed)
     inputs = []
     for info in session.get_inputs():
@@ -64,7 +100,7 @@ def random_inputs(session: onnxruntime.InferenceSession, seed: int, batch: int =
         coarse = generator.standard_normal([-(-n // 32) if n > 4 else n for n in shape])
         values = coarse[np.ix_(*(np.arange(n) // (32 if n > 4 else 1) for n in shape))]
         values = values + generator.standard_normal(shape) / 2
-        inputs.append((values if dtype.kind == "f" else np.clip(values * 64 + 128, 0, 255)).astype(dtype))
+        inputs.append((values * seed**3 if dtype.kind == "f" else np.clip(values * 64 + 128, 0, 255)).astype(dtype))
     return inputs
 
 

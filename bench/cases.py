@@ -78,8 +78,11 @@ def prepare(case: Case, threads: int) -> None:
         inputs, others = (agreement.random_inputs(session, seed, case.batch) for seed in (1, 2))
         if case.batch > 1 and inputs[0].shape[0] != case.batch:
             raise ValueError(f"the model fixes its batch size at {inputs[0].shape[0]}")
-        expected = agreement.run_reference(session, inputs)
-        pair = agreement.run_reference(session, others), expected
+        reference = agreement.accurate_reference(case.model, threads)
+        expected = agreement.run_reference(reference, inputs)
+        for i, output in enumerate(session.get_outputs()):  # rounded as the model's own types have it
+            expected[i] = expected[i].astype(agreement.input_dtype(output))
+        pair = agreement.run_reference(reference, others), expected
     else:
         from bench import networks  # only these cases need PyTorch
 

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from bench import agreement
@@ -53,42 +51,11 @@ def as_input(photo, info, usage):
     return np.broadcast_to(values if channels_last else values.transpose(2, 0, 1), shape)
 
 
-def spelled_out(sigmoid):
-    [x], [y] = sigmoid.input, sigmoid.output
-    return [
-        helper.make_node("Neg", [x], [f"{y}/negated"]),
-        helper.make_node("Exp", [f"{y}/negated"], [f"{y}/odds"]),
-        helper.make_node("Constant", [], [f"{y}/one"], value=numpy_helper.from_array(np.float32(1))),
-        helper.make_node("Add", [f"{y}/odds", f"{y}/one"], [f"{y}/sum"]),
-        helper.make_node("Reciprocal", [f"{y}/sum"], [y]),
-    ]
-
-
-def accurate_reference(path, folder):
-    """Keeps ONNX Runtime's own errors from counting against Convoy.
-
-    It gets float32 for float16, and a formula for Sigmoid: its own is off by up to 1e-7, which is a large share of the
-    scores that a detector gives to a picture with nothing in it.
-    """
-    model = onnx.load(path)
-    graph = model.graph
-    for value in (*graph.input, *graph.output):
-        if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
-            value.type.tensor_type.elem_type = TensorProto.FLOAT
-    for weight in graph.initializer:
-        if weight.data_type == TensorProto.FLOAT16:
-            weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float32), weight.name))
-    nodes = [part for node in graph.node for part in (spelled_out(node) if node.op_type == "Sigmoid" else [node])]
-    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
-    onnx.save(model, folder / "reference.onnx")
-    return agreement.open_reference(folder / "reference.onnx")
-
-
 @pytest.fixture(params=["fp32", "fp16"])
 def check(request, convoy, device, data, tmp_path):
     def run(model, usage):
         [info] = agreement.open_reference(model).get_inputs()
-        reference, dtype = accurate_reference(model, tmp_path), agreement.input_dtype(info)
+        reference, dtype = agreement.accurate_reference(model), agreement.input_dtype(info)
         # A float16 model's outputs are rounded to that, whatever the precision inside.
         tolerance = agreement.TOLERANCES["fp16" if dtype == np.float16 else request.param]
         results = []
@@ -98,7 +65,7 @@ def check(request, convoy, device, data, tmp_path):
             options = ["--device", device, "--precision", request.param, "--output", tmp_path, "--tune", TUNE]
             convoy("run", model, "--input", tmp_path / "image.npy", *options)
             results.append(agreement.load_arrays(tmp_path, "output"))
-            expected = agreement.run_reference(reference, [image.astype(np.float32) if dtype == np.float16 else image])
+            expected = agreement.run_reference(reference, [image])
             assert max(errors := agreement.part_errors(results[-1], expected, usage.parts)) <= tolerance, errors
         assert max(agreement.part_errors(*results, usage.parts)) > agreement.LEAST_CHANGE
 
