@@ -83,12 +83,14 @@ static void run_dense(const walk *w, const stage *s, const source *x, range rows
         .rows = length_of(rows),
         .columns = length_of(s->columns),
         .depth = depth,
+        .depth_step = 1,
         .bfloat = layer->bfloat};
     for (int i = 0; i < 3; i++) {
         job.taps[i] = slides[i].taps, job.tap_steps[i] = x->steps[i] * slides[i].dilation;
         weight_rows *= slides[i].taps;
     }
     if (job.tap_steps[CV_COLUMNS] == depth) job.depth *= job.taps[CV_COLUMNS], job.taps[CV_COLUMNS] = 1;
+    if (cv_cpu_reads_only_padding(layer)) job.taps[CV_PLANES] = 0;
 
     const float *corner = first_tap_of(layer, x, (int64_t[]){w->image.at[CV_PLANES], rows.first, s->columns.first});
     const float *weights = weights_of(w, layer);

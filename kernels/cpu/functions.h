@@ -21,17 +21,37 @@ INLINE vec polynomial(vec x, const float *coefficients, int count) {
 }
 #define POLYNOMIAL(x, ...) polynomial(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
 
+// e^(unit * r), where that exponent is at most ln(2) / 2 in size.
+INLINE vec exp_near_zero(vec r, const float unit) {
+    const float square = unit * unit;
+    return POLYNOMIAL(r, 0.008290276F * square * square * unit, 0.0418981F * square * square,
+                      0.16667637F * square * unit, 0.49999148F * square, 0.9999997F * unit, 1.0F);
+}
+
 INLINE vec vector_exp(vec x) {
     x = at_most(at_least(x, splat(-104.0F)), splat(89.0F));
     vec shifted = x * (float)M_LOG2E + rounder, n = shifted - rounder;
     vec r = x - n * ln2_high - n * ln2_low;
-    vec power = POLYNOMIAL(r, 0.008290276F, 0.0418981F, 0.16667637F, 0.49999148F, 0.9999997F, 1.0F);
+    vec power = exp_near_zero(r, 1);
 #ifdef CV_BUILD_AVX512
     return _mm512_scalef_ps(power, n);
 #else
     // In two steps, so that results too large or too small for a normal float come out right.
     ivec whole = (ivec)((uvec)shifted - (uvec)splat(rounder)), half = whole >> 1;
     return power * (vec)((uvec)(half + 127) << 23) * (vec)((uvec)(whole - half + 127) << 23);
+#endif
+}
+
+// Rounding the exponent to base 2 costs digits only far below 0, where the result all but vanishes.
+INLINE vec vector_silu(vec x) {
+    vec exponent = x * (float)-M_LOG2E;
+#ifdef CV_BUILD_AVX512
+    vec fraction = _mm512_reduce_ps(exponent, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+    return x / (1.0F + _mm512_scalef_ps(exp_near_zero(fraction, (float)M_LN2), exponent - fraction));
+#else
+    exponent = at_most(at_least(exponent, splat(-127.0F)), splat(128.0F)); // whose scales are 0 and infinity
+    vec shifted = exponent + (rounder + 127), fraction = exponent - (shifted - (rounder + 127));
+    return x / (1.0F + exp_near_zero(fraction, (float)M_LN2) * (vec)((uvec)shifted << 23));
 #endif
 }
 

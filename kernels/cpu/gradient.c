@@ -1,204 +1,216 @@
-// The gradient of a convolution's weights, as a product that sums over pixels.
+// The gradient of a convolution's weights, as a product that sums over pixels. A patch of dy and the inputs under it
+// are copied with their channels innermost, and every tap then reads that one copy.
 #include "kernels/cpu/layer.h"
 
-enum { PIXELS = CV_CPU_GRADIENT_PIXELS };
-
-// Some pixels of dy that lie in one row, and where they come among those that are gathered together.
-typedef struct run {
-    place start;
-    int64_t length, number;
-} run;
-
-typedef struct gathering {
+// A task's part of the gradient, and its thread's room for the two operands.
+typedef struct part {
     const cv_pointers *pointers;
     const cv_cpu_gradient *sizes;
-    int64_t group, pixels;
-    int run_count;
-    run runs[PIXELS];
-} gathering;
-
-static void find_runs(gathering *g, range pixels) {
-    const cv_cpu_slide *slides = g->sizes->layer.slides;
-    g->pixels = length_of(pixels), g->run_count = 0;
-    for (int64_t next = pixels.first; next < pixels.end;) {
-        run *r = &g->runs[g->run_count++];
-        *r = (run){.number = next - pixels.first};
-        int64_t rest = next;
-        for (int i = CV_COLUMNS; i >= CV_PLANES; i--) r->start.at[i] = take_coordinate(&rest, slides[i].outputs);
-        r->start.batch[0] = rest;
-        r->length = cv_smaller(slides[CV_COLUMNS].outputs - r->start.at[CV_COLUMNS], pixels.end - next);
-        next += r->length;
-    }
-}
-
-static void gather_dy(const gathering *g, range channels, block to) {
-    for (const run *r = g->runs; r < g->runs + g->run_count; r++) {
-        place from = r->start;
-        from.channel = channels.first;
-        cv_copy_block(block_from(to, r->number, 0), view_row(g->pointers, &g->sizes->dy, &from), r->length,
-                      length_of(channels));
-    }
-}
-
-static void clear(block to, range pixels, int64_t channels) {
-    static const float zero;
-    if (length_of(pixels) > 0)
-        cv_copy_block(block_from(to, pixels.first, 0), (block){(float *)&zero, CONVOY_FLOAT32, 0, 0}, length_of(pixels),
-                      channels);
-}
-
-// What one tap multiplies each pixel by, as pixels by channels.
-static void gather_x(const gathering *g, int64_t tap, range channels, block to) {
-    const cv_cpu_slide *slides = g->sizes->layer.slides, *along = &slides[CV_COLUMNS];
-    int64_t shifts[3];
-    for (int i = CV_COLUMNS; i >= CV_PLANES; i--)
-        shifts[i] = take_coordinate(&tap, slides[i].taps) * slides[i].dilation - slides[i].pad;
-    range inside = {cv_divide_up(cv_larger(-shifts[CV_COLUMNS], 0), along->stride),
-                    cv_divide_up(cv_larger(along->inputs - shifts[CV_COLUMNS], 0), along->stride)};
-    int64_t filled = 0;
-    for (const run *r = g->runs; r < g->runs + g->run_count; r++) {
-        int64_t column = r->start.at[CV_COLUMNS];
-        range columns = {cv_larger(column, inside.first), cv_smaller(column + r->length, inside.end)};
-        place from = r->start;
-        from.at[CV_COLUMNS] = columns.first, from.channel = channels.first;
-        bool exists = length_of(columns) > 0;
-        for (int i = CV_PLANES; i <= CV_COLUMNS; i++) {
-            from.at[i] = from.at[i] * slides[i].stride + shifts[i];
-            exists = exists && from.at[i] >= 0 && from.at[i] < slides[i].inputs;
-        }
-        if (!exists) continue;
-        int64_t first = r->number + columns.first - column;
-        block pixels = view_row(g->pointers, &g->sizes->x, &from);
-        pixels.row_step *= along->stride;
-        clear(to, (range){filled, first}, length_of(channels));
-        cv_copy_block(block_from(to, first, 0), pixels, length_of(columns), length_of(channels));
-        filled = first + length_of(columns);
-    }
-    clear(to, (range){filled, g->pixels}, length_of(channels));
-}
-
-// A task's sums, and its thread's room for the two operands.
-typedef struct part {
-    range rows, outputs;
-    grid sums; // its pixels are the rows
+    int64_t group, plane_tap;
+    range inputs, outputs;
+    grid sums; // its rows are the taps of one plane, and its pixels the inputs
     bool adds;
     float *x, *dy;
+    range patch[3]; // of dy; its planes are counted through all images
 } part;
 
-// Keeps whichever axis x has innermost, so that gathering is no transposition.
-static block gather_rows(const gathering *g, const part *p) {
-    const cv_cpu_gradient *s = g->sizes;
-    int64_t inputs = s->layer.inputs;
-    bool has_planes = s->x.channel_step != 1;
-    block to = {p->x, CONVOY_FLOAT32, has_planes ? 1 : s->x_step, has_planes ? s->x_step : 1};
-    for (int64_t row = p->rows.first, count; row < p->rows.end; row += count) {
-        int64_t first = g->group * inputs + row % inputs;
-        count = cv_smaller(inputs - row % inputs, p->rows.end - row);
-        gather_x(g, row / inputs, (range){first, first + count}, block_from(to, 0, row - p->rows.first));
-    }
-    return to;
+static place plane_of(const part *p, int64_t plane) {
+    place at = {0};
+    at.at[CV_PLANES] = take_coordinate(&plane, p->sizes->layer.slides[CV_PLANES].outputs);
+    at.batch[0] = plane;
+    return at;
 }
 
-static void add_dense(const gathering *g, const part *p) {
-    const cv_cpu_layer *layer = &g->sizes->layer;
+// Copies some rows of a view, all at once if they follow each other on both sides.
+static void copy_rows(const part *p, grid to, const cv_cpu_view *view, place from, int64_t rows, int64_t columns,
+                      int64_t channels) {
+    if (view->steps[CV_ROWS] == columns * view->steps[CV_COLUMNS] && to.row_step == columns * to.pixel_step)
+        columns *= rows, rows = 1;
+    for (int64_t row = 0; row < rows; row++, from.at[CV_ROWS]++)
+        cv_copy_block(float_rows(to.data + row * to.row_step, to.pixel_step), view_row(p->pointers, view, &from),
+                      columns, channels);
+}
+
+static void copy_dy(const part *p, int64_t first_channel, int64_t channels) {
+    int64_t rows = length_of(p->patch[CV_ROWS]), columns = length_of(p->patch[CV_COLUMNS]);
+    int64_t width = cv_round_up(channels, LANES);
+    grid to = {p->dy, columns * width, width};
+    for (int64_t plane = p->patch[CV_PLANES].first; plane < p->patch[CV_PLANES].end; plane++) {
+        place from = plane_of(p, plane);
+        from.at[CV_ROWS] = p->patch[CV_ROWS].first, from.at[CV_COLUMNS] = p->patch[CV_COLUMNS].first;
+        from.channel = first_channel;
+        if (width > channels) memset(to.data, 0, (size_t)(rows * to.row_step) * sizeof(float));
+        copy_rows(p, to, &p->sizes->dy, from, rows, columns, channels);
+        to.data += rows * to.row_step;
+    }
+}
+
+static void clear_pixels(grid row, int64_t first, int64_t end) {
+    float *to = row.data + first * row.pixel_step;
+    FOR_EACH_VECTOR(i, lanes, (end - first) * row.pixel_step, { store_part(to + i, (vec){0}, lanes); });
+}
+
+static void copy_x(const part *p, int64_t first_channel, int64_t channels) {
+    const cv_cpu_slide *slides = p->sizes->layer.slides, *planes = &slides[CV_PLANES];
+    const int64_t *steps = p->sizes->x_steps;
+    int64_t starts[3], spans[3];
+    range real[3]; // counted from the starts
+    for (int i = CV_ROWS; i <= CV_COLUMNS; i++) {
+        starts[i] = p->patch[i].first * slides[i].stride - slides[i].pad;
+        spans[i] = cv_cpu_span(&slides[i], length_of(p->patch[i]));
+        real[i].first = cv_smaller(cv_larger(-starts[i], 0), spans[i]);
+        real[i].end = cv_larger(cv_smaller(slides[i].inputs - starts[i], spans[i]), real[i].first);
+    }
+    grid to = {p->x, steps[CV_ROWS], steps[CV_COLUMNS]};
+    for (int64_t plane = p->patch[CV_PLANES].first; plane < p->patch[CV_PLANES].end; plane++) {
+        place from = plane_of(p, plane);
+        from.at[CV_PLANES] = from.at[CV_PLANES] * planes->stride + p->plane_tap * planes->dilation - planes->pad;
+        for (int i = CV_ROWS; i <= CV_COLUMNS; i++) from.at[i] = starts[i] + real[i].first;
+        from.channel = first_channel;
+        bool exists = from.at[CV_PLANES] >= 0 && from.at[CV_PLANES] < planes->inputs && length_of(real[CV_ROWS]) &&
+                      length_of(real[CV_COLUMNS]);
+        for (int64_t row = 0; row < spans[CV_ROWS]; row++) {
+            bool is_real = exists && row >= real[CV_ROWS].first && row < real[CV_ROWS].end;
+            clear_pixels(grid_from(to, row, 0, 0), 0, is_real ? real[CV_COLUMNS].first : real[CV_COLUMNS].end);
+            clear_pixels(grid_from(to, row, 0, 0), real[CV_COLUMNS].end, spans[CV_COLUMNS]);
+        }
+        if (exists)
+            copy_rows(p, grid_from(to, real[CV_ROWS].first, real[CV_COLUMNS].first, 0), &p->sizes->x, from,
+                      length_of(real[CV_ROWS]), length_of(real[CV_COLUMNS]), channels);
+        to.data += steps[CV_PLANES];
+    }
+}
+
+static void add_dense(const part *p) {
+    const cv_cpu_layer *layer = &p->sizes->layer;
+    const cv_cpu_slide *down = &layer->slides[CV_ROWS], *across = &layer->slides[CV_COLUMNS];
+    const int64_t *steps = p->sizes->x_steps;
     const cv_cpu_finish finish = {.adds_before = p->adds};
-    block x = gather_rows(g, p);
+    copy_x(p, p->group * layer->inputs + p->inputs.first, length_of(p->inputs));
+    product job = {.x = {NULL, across->dilation * steps[CV_COLUMNS], 1},
+                   .rows = across->taps,
+                   .columns = length_of(p->inputs),
+                   .taps = {1, length_of(p->patch[CV_PLANES]), length_of(p->patch[CV_ROWS])},
+                   .tap_steps = {0, steps[CV_PLANES], down->stride * steps[CV_ROWS]},
+                   .depth = length_of(p->patch[CV_COLUMNS]),
+                   .depth_step = across->stride * steps[CV_COLUMNS],
+                   .weights = p->dy};
+    if (job.tap_steps[2] == job.depth * job.depth_step) job.depth *= job.taps[2], job.taps[2] = 1;
     for (int64_t first = p->outputs.first; first < p->outputs.end; first += layer->panel) {
-        int64_t channels = cv_smaller(layer->panel, p->outputs.end - first), width = cv_round_up(channels, LANES);
-        int64_t start = g->group * layer->outputs + first;
-        if (width > channels) memset(p->dy, 0, (size_t)(g->pixels * width) * sizeof(float));
-        gather_dy(g, (range){start, start + channels}, float_rows(p->dy, width));
-        grid sums = grid_from(p->sums, 0, p->rows.first, first);
-        cv_multiply(&(product){.x = {p->x, 0, x.column_step},
-                               .rows = 1,
-                               .columns = length_of(p->rows),
-                               .channels = channels,
-                               .taps = {1, 1, x.row_step == 1 ? 1 : g->pixels},
-                               .tap_steps = {0, 0, x.row_step},
-                               .depth = x.row_step == 1 ? g->pixels : 1,
-                               .weights = p->dy,
-                               .to = {sums, sums, &finish}});
-    }
-}
-
-// Four sums at a time hide the latency of an addition.
-static vec sum_products(const float *a, const float *b, int64_t pixels, int64_t step, int lanes) {
-    vec sums[4] = {0};
-    for (int64_t first = 0; first < pixels; first += 4) {
-        UNROLLED for (int i = 0; i < 4; i++) {
-            if (first + i < pixels)
-                sums[i] += load_part(a + (first + i) * step, lanes) * load_part(b + (first + i) * step, lanes);
+        job.channels = cv_smaller(layer->panel, p->outputs.end - first);
+        copy_dy(p, p->group * layer->outputs + first, job.channels);
+        for (int64_t tap = 0; tap < down->taps; tap++) {
+            grid sums = grid_from(p->sums, tap * across->taps, p->inputs.first, first);
+            job.x.data = p->x + tap * down->dilation * steps[CV_ROWS], job.to = (sink){sums, sums, &finish};
+            cv_multiply(&job);
         }
     }
-    return sums[0] + sums[1] + (sums[2] + sums[3]);
 }
 
-static void add_depthwise(const gathering *g, const part *p) {
-    int64_t panel = g->sizes->layer.panel;
-    for (int64_t first = p->outputs.first; first < p->outputs.end; first += panel) {
-        range channels = {first, cv_smaller(first + panel, p->outputs.end)};
-        gather_dy(g, channels, float_rows(p->dy, panel));
-        for (int64_t tap = p->rows.first; tap < p->rows.end; tap++) {
-            gather_x(g, tap, channels, float_rows(p->x, panel));
-            float *sums = grid_from(p->sums, 0, tap, first).data;
-            for (int64_t c = 0; c < length_of(channels); c += LANES) {
-                int lanes = lanes_of(length_of(channels) - c);
-                vec sum = sum_products(p->x + c, p->dy + c, g->pixels, panel, lanes);
-                store_part(sums + c, p->adds ? sum + load_part(sums + c, lanes) : sum, lanes);
+enum { TAPS = 9 }; // of a depthwise layer, which share each vector of dy
+
+static void add_taps(const part *p, int64_t first_tap, int64_t channel, int64_t width, grid to, int lanes) {
+    const cv_cpu_slide *down = &p->sizes->layer.slides[CV_ROWS], *across = &p->sizes->layer.slides[CV_COLUMNS];
+    const int64_t *steps = p->sizes->x_steps, count = cv_smaller(TAPS, down->taps * across->taps - first_tap);
+    const float *taps[TAPS], *dy = p->dy + channel;
+    vec sums[TAPS];
+    UNROLLED for (int t = 0; t < TAPS; t++) {
+        int64_t tap = first_tap + (t < count ? t : 0);
+        taps[t] = p->x + channel + tap / across->taps * down->dilation * steps[CV_ROWS] +
+                  tap % across->taps * across->dilation * steps[CV_COLUMNS];
+        sums[t] = p->adds ? load_part(to.data + tap * to.row_step, lanes) : (vec){0};
+    }
+    const int64_t step = across->stride * steps[CV_COLUMNS], reach = length_of(p->patch[CV_COLUMNS]) * step;
+    for (int64_t plane = 0; plane < length_of(p->patch[CV_PLANES]); plane++) {
+        for (int64_t row = 0; row < length_of(p->patch[CV_ROWS]); row++) {
+            int64_t at = plane * steps[CV_PLANES] + row * down->stride * steps[CV_ROWS];
+            for (int64_t end = at + reach; at < end; at += step, dy += width) {
+                vec gradient = in_register(load(dy));
+                UNROLLED for (int t = 0; t < TAPS; t++) sums[t] += gradient * load_part(taps[t] + at, lanes);
             }
         }
     }
+    UNROLLED for (int t = 0; t < TAPS; t++) if (t < count)
+        store_part(to.data + (first_tap + t) * to.row_step, sums[t], lanes);
 }
 
+static void add_depthwise(const part *p) {
+    const cv_cpu_layer *layer = &p->sizes->layer;
+    for (int64_t first = p->outputs.first; first < p->outputs.end; first += layer->panel) {
+        int64_t channels = cv_smaller(layer->panel, p->outputs.end - first);
+        copy_x(p, first, channels);
+        copy_dy(p, first, channels);
+        for (int64_t c = 0; c < channels; c += LANES)
+            for (int64_t tap = 0; tap < layer->slides[CV_ROWS].taps * layer->slides[CV_COLUMNS].taps; tap += TAPS)
+                add_taps(p, tap, c, cv_round_up(channels, LANES), grid_from(p->sums, 0, 0, first + c),
+                         lanes_of(channels - c));
+    }
+}
+
+// Its rows are the taps, and its pixels the inputs.
 static grid sums_of(const cv_pointers *pointers, const cv_cpu_gradient *s, int64_t share, int64_t group) {
-    int64_t first_row = (share * s->layer.groups + group) * s->rows;
-    return (grid){(float *)pointers->at[s->sums_pointer] + first_row * s->layer.outputs, 0, s->layer.outputs};
+    int64_t tap_step = s->layer.inputs * s->layer.outputs;
+    return (grid){(float *)pointers->at[s->sums_pointer] + (share * s->layer.groups + group) * s->taps * tap_step,
+                  tap_step, s->layer.outputs};
+}
+
+// One of `parts` shares of some channels, cut at multiples of `unit`.
+static range channels_of(int64_t channels, int64_t unit, int64_t parts, int64_t number) {
+    range units = share_of(cv_divide_up(channels, unit), parts, number);
+    return (range){units.first * unit, cv_smaller(units.end * unit, channels)};
 }
 
 CV_KERNEL(gradient) {
     const cv_cpu_gradient *s = sizes;
     const cv_cpu_layer *layer = &s->layer;
-    part p = {.dy = scratch_of(pointers, &s->scratch, slot)};
-    p.x = p.dy + PIXELS * layer->panel;
-    p.rows = share_of(s->rows, s->row_parts, take_coordinate(&task, s->row_parts));
-    range panels =
-        share_of(cv_divide_up(layer->outputs, layer->panel), s->panel_parts, take_coordinate(&task, s->panel_parts));
-    p.outputs = (range){panels.first * layer->panel, cv_smaller(panels.end * layer->panel, layer->outputs)};
-    gathering g;
-    g.pointers = pointers, g.sizes = s, g.group = take_coordinate(&task, layer->groups);
-    p.sums = sums_of(pointers, s, task, g.group);
-    range pixels = share_of(s->pixels, s->shares, task);
-    for (int64_t first = pixels.first; first < pixels.end; first += PIXELS, p.adds = true) {
-        find_runs(&g, (range){first, cv_smaller(first + PIXELS, pixels.end)});
-        (layer->kind == CV_CPU_DENSE ? add_dense : add_depthwise)(&g, &p);
+    part p = {.pointers = pointers, .sizes = s, .dy = scratch_of(pointers, &s->scratch, slot)};
+    p.x = p.dy + s->x_offset;
+    p.inputs = channels_of(layer->inputs, LANES, s->input_parts, take_coordinate(&task, s->input_parts));
+    p.plane_tap = take_coordinate(&task, layer->slides[CV_PLANES].taps);
+    p.outputs = channels_of(layer->outputs, layer->panel, s->panel_parts, take_coordinate(&task, s->panel_parts));
+    range groups = share_of(layer->groups, s->group_parts, take_coordinate(&task, s->group_parts));
+    int64_t first_tap = p.plane_tap * s->taps / layer->slides[CV_PLANES].taps;
+    range patches = share_of(s->patches[0] * s->patches[1] * s->patches[2], s->shares, task);
+    for (int64_t patch = patches.first; patch < patches.end; patch++, p.adds = true) {
+        int64_t index = patch;
+        for (int i = CV_COLUMNS; i >= CV_PLANES; i--)
+            p.patch[i] = share_of(s->extents[i], s->patches[i], take_coordinate(&index, s->patches[i]));
+        for (p.group = groups.first; p.group < groups.end; p.group++) {
+            p.sums = grid_from(sums_of(pointers, s, task, p.group), first_tap, 0, 0);
+            (layer->kind == CV_CPU_DENSE ? add_dense : add_depthwise)(&p);
+        }
     }
 }
 
-// A view of the weights has their outputs as its batch. This gives one tap of it, as inputs by outputs.
-static block tap_of(const cv_pointers *pointers, const cv_cpu_view *view, const place *p) {
-    return (block){view_row(pointers, view, p).data, view->dtype, view->channel_step, view->batch_steps[0]};
-}
-
+// Finishes one tap of some inputs, or if the taps lie side by side all taps of one. A view of the weights has their
+// outputs as its batch.
 static void finish_rows(const cv_pointers *pointers, const cv_cpu_gradient *s, int64_t group, int64_t tap,
-                        range inputs) {
+                        int64_t input, int64_t rows) {
     const cv_cpu_layer *layer = &s->layer;
-    int64_t row = tap * layer->inputs + inputs.first, count = length_of(inputs) * layer->outputs;
-    float *sums = grid_from(sums_of(pointers, s, 0, group), 0, row, 0).data;
+    grid sums = grid_from(sums_of(pointers, s, 0, group), tap, input, 0);
+    int64_t step = s->has_taps_innermost ? sums.row_step : sums.pixel_step;
     for (int64_t share = 1; share < s->shares; share++) {
-        const float *more = grid_from(sums_of(pointers, s, share, group), 0, row, 0).data;
-        for (int64_t i = 0; i < count; i++) sums[i] += more[i];
+        const float *more = grid_from(sums_of(pointers, s, share, group), tap, input, 0).data;
+        for (int64_t row = 0; row < rows; row++)
+            for (int64_t i = row * step; i < row * step + layer->outputs; i++) sums.data[i] += more[i];
     }
-    place p = {.batch = {group * layer->outputs}, .channel = inputs.first};
+    place p = {.batch = {group * layer->outputs}, .channel = input};
     for (int i = CV_COLUMNS; i >= CV_PLANES; i--) p.at[i] = take_coordinate(&tap, layer->slides[i].taps);
-    block operands[CV_MAX_OPERANDS] = {float_rows(sums, layer->outputs)};
-    for (int i = 1; i < layer->epilogue.operand_count; i++)
-        operands[i] = tap_of(pointers, &layer->epilogue.operands[i], &p);
-    cv_evaluate(&layer->epilogue.formula, operands, tap_of(pointers, &s->dw, &p), length_of(inputs), layer->outputs);
+    block blocks[CV_CPU_VIEWS] = {float_rows(sums.data, step)};
+    int count = layer->epilogue.operand_count;
+    for (int i = 1; i <= count; i++) {
+        const cv_cpu_view *view = i < count ? &layer->epilogue.operands[i] : &s->dw;
+        blocks[i] = (block){view_row(pointers, view, &p).data, view->dtype,
+                            s->has_taps_innermost ? view->steps[CV_COLUMNS] : view->channel_step, view->batch_steps[0]};
+    }
+    cv_evaluate(&layer->epilogue.formula, blocks, blocks[count], rows, layer->outputs);
 }
 
 CV_KERNEL(gradient_finish) {
     const cv_cpu_gradient *s = sizes;
-    int64_t inputs = s->layer.inputs, first = take_coordinate(&task, cv_divide_up(inputs, LANES)) * LANES;
-    for (int64_t tap = 0; tap < s->rows / inputs; tap++)
-        finish_rows(pointers, s, task, tap, (range){first, cv_smaller(first + LANES, inputs)});
+    int64_t first = take_coordinate(&task, cv_divide_up(s->layer.inputs, LANES)) * LANES;
+    int count = lanes_of(s->layer.inputs - first);
+    for (int i = 0; i < count && s->has_taps_innermost; i++) finish_rows(pointers, s, task, 0, first + i, s->taps);
+    for (int64_t tap = 0; tap < s->taps && !s->has_taps_innermost; tap++)
+        finish_rows(pointers, s, task, tap, first, count);
 }

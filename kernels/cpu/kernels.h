@@ -208,19 +208,19 @@ typedef struct cv_cpu_winograd {
     bool writes_in_place;
 } cv_cpu_winograd;
 
-enum { CV_CPU_GRADIENT_PIXELS = 96 }; // summed at once; more would push a panel of dy out of the L1 cache
-
 // The gradient of a layer's weights: for each group, a matrix with a row for each tap and input, and a column for each
-// output. A task of the first launch sums one part of it over one share of the pixels. A task of the second adds up
-// the shares for one vector of one group's inputs, and applies the epilogue's formula.
+// output. A task of the first launch sums one part of it over one share of the patches that dy is cut into. A task of
+// the second adds up the shares for one vector of one group's inputs, and applies the epilogue's formula.
 typedef struct cv_cpu_gradient {
     cv_cpu_view x, dy, dw;
     cv_cpu_layer layer; // a depthwise one has one group with one input
-    int64_t rows, pixels;
-    int64_t row_parts, panel_parts, shares;
+    int64_t taps;
+    bool has_taps_innermost;        // in dw and the epilogue's operands
+    int64_t extents[3], patches[3]; // along dy's axes, with the planes of all images as one
+    int64_t input_parts, panel_parts, group_parts, shares;
     int sums_pointer;
-    cv_cpu_scratch scratch;
-    int64_t x_step; // between the gathered pixels if x has its channels innermost, else rows
+    cv_cpu_scratch scratch; // holds one panel of a patch, and then its inputs
+    int64_t x_offset, x_steps[3];
 } cv_cpu_gradient;
 
 // Packs weights into panels: each is a row of biases and then a row for each tap and input channel, and is as many
@@ -261,6 +261,12 @@ static inline int64_t cv_cpu_depth(int64_t inputs, bool bfloat) { return bfloat 
 // The inputs, padding included, that a run of outputs depends on.
 static inline int64_t cv_cpu_span(const cv_cpu_slide *slide, int64_t outputs) {
     return (outputs - 1) * slide->stride + (slide->taps - 1) * slide->dilation + 1;
+}
+
+static inline bool cv_cpu_reads_only_padding(const cv_cpu_layer *layer) {
+    for (const cv_cpu_slide *slide = layer->slides; slide < layer->slides + 3; slide++)
+        if (-slide->pad >= slide->inputs) return true;
+    return false;
 }
 
 // Whether a layer has the quicker of the depthwise kernels.

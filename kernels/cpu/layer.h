@@ -34,11 +34,12 @@ static inline sink sink_from(sink whole, int64_t row, int64_t column, int64_t ch
                   whole.finish};
 }
 
-// One panel of weights times some pixels. A pixel's inputs are runs of `depth` 32-bit words, one for each tap.
+// One panel of weights times some pixels. A pixel's inputs are runs of `depth` 32-bit words, `depth_step` apart, one
+// run for each tap.
 typedef struct product {
     grid x;
     int64_t rows, columns, channels;
-    int64_t taps[3], tap_steps[3], depth;
+    int64_t taps[3], tap_steps[3], depth, depth_step;
     bool bfloat;
     const float *bias; // or null
     const float *weights;
@@ -111,7 +112,7 @@ INLINE void activate(vec *sums, int count, const cv_cpu_finish *finish) {
         vec low = splat(finish->low), high = splat(finish->high);
         UNROLLED for (int i = 0; i < count; i++) sums[i] = at_most(at_least(sums[i], low), high);
     } else if (finish->activation == CV_CPU_SILU) {
-        UNROLLED for (int i = 0; i < count; i++) sums[i] /= 1.0F + vector_exp(-sums[i]);
+        UNROLLED for (int i = 0; i < count; i++) sums[i] = vector_silu(sums[i]);
     } else if (finish->activation == CV_CPU_LEAKY) {
         UNROLLED for (int i = 0; i < count; i++) sums[i] = choose(sums[i] < 0.0F, sums[i] * finish->scale, sums[i]);
     } else if (finish->activation == CV_CPU_HARD_SWISH) {

@@ -37,7 +37,7 @@ INLINE void sum_tile(vec *sums, const product *job, const float *const *x, curso
         for (int64_t row = 0; row < job->taps[1]; row++) {
             for (int64_t column = 0; column < job->taps[2]; column++) {
                 int64_t k = plane * job->tap_steps[0] + row * job->tap_steps[1] + column * job->tap_steps[2];
-                for (int64_t end = k + job->depth; k < end; k++) {
+                for (int64_t end = k + job->depth * job->depth_step; k < end; k += job->depth_step) {
                     vec w[PANEL_VECTORS];
                     UNROLLED for (int v = 0; v < shape.vectors; v++, weights += LANES) w[v] = load(weights);
                     UNROLLED for (int line = 0; line < lines_fetched(shape.vectors); line++)
@@ -133,7 +133,7 @@ void cv_multiply(const product *job) {
     cursor at = {.row_jump = job->x.row_step - job->columns * job->x.pixel_step,
                  .upcoming = (const char *)(job->upcoming ? job->upcoming : job->weights)};
     int64_t steps = tiles * job->rows / rows_at_once * job->taps[0] * job->taps[1] * job->taps[2] * job->depth;
-    if (job->upcoming)
+    if (job->upcoming && steps)
         at.upcoming_step = cv_smaller(cv_divide_up(job->upcoming_floats * (int64_t)sizeof(float), steps),
                                       lines_fetched((int)vectors) * LINE_BYTES);
     for (int64_t row = 0; row < job->rows; row += rows_at_once) {

@@ -26,10 +26,11 @@ static void read_taps(const panel *p, range inputs, float *to, int64_t tap_step,
     int64_t taps = pack->taps[0] * pack->taps[1] * pack->taps[2];
     bool side_by_side = taps > 1 && steps[2] == 1 && (pack->taps[1] == 1 || steps[1] == pack->taps[2]) &&
                         (pack->taps[0] == 1 || steps[0] == pack->taps[1] * pack->taps[2]);
-    for (int64_t i = 0; side_by_side && i < length_of(inputs); i++) {
+    int64_t at_once = pack->input_step == taps && input_step == taps * tap_step ? length_of(inputs) : 1;
+    for (int64_t i = 0; side_by_side && i < length_of(inputs); i += at_once) {
         block from = block_from(p->from, inputs.first + i, 0);
         from.row_step = 1;
-        cv_copy_block(float_rows(to + i * input_step, tap_step), from, taps, p->channels);
+        cv_copy_block(float_rows(to + i * input_step, tap_step), from, at_once * taps, p->channels);
     }
     for (int64_t tap = 0; !side_by_side && tap < taps; tap++)
         cv_copy_block(float_rows(to + tap * tap_step, input_step), tap_of(p, tap, inputs.first), length_of(inputs),
@@ -50,19 +51,29 @@ static void pack_bfloats(const panel *p, int64_t taps) {
     }
 }
 
+// A row of positions at a time, so that the stores make few streams.
 INLINE void pack_winograd(const panel *p, int tile) {
+    enum { INPUTS = 16 };
     int side = tile + 2;
-    float taps[3][3][WIDEST] = {0};
-    for (int64_t input = 0; input < p->depth; input++) {
-        read_taps(p, (range){input, input + 1}, taps[0][0], WIDEST, 0);
-        for (int64_t channel = 0; channel < p->width; channel += LANES) {
-            vec v[MAX_SIDE * MAX_SIDE];
-            for (int r = 0; r < 3; r++) {
-                for (int c = 0; c < 3; c++) v[r * side + c] = load(&taps[r][c][channel]);
-                transform_taps(v + (int64_t)r * side, 1, tile);
+    _Alignas(64) float taps[INPUTS][3][3][WIDEST];
+    if (p->width > p->channels) memset(taps, 0, sizeof taps);
+    for (int64_t first = 0; first < p->depth; first += INPUTS) {
+        int64_t count = cv_smaller(INPUTS, p->depth - first), step = p->depth * p->width;
+        read_taps(p, (range){first, first + count}, taps[0][0][0], WIDEST, 9 * WIDEST);
+        UNROLLED for (int r = 0; r < side; r++) {
+            float *to = p->rows + r * side * step + first * p->width;
+            for (int64_t i = 0; i < count; i++) {
+                for (int64_t channel = 0; channel < p->width; channel += LANES, to += LANES) {
+                    vec row[MAX_SIDE], column[MAX_SIDE];
+                    UNROLLED for (int c = 0; c < 3; c++) {
+                        UNROLLED for (int k = 0; k < 3; k++) column[k] = load(&taps[i][k][c][channel]);
+                        transform_taps(column, 1, tile);
+                        row[c] = column[r];
+                    }
+                    transform_taps(row, 1, tile);
+                    UNROLLED for (int c = 0; c < side; c++) store(to + c * step, row[c]);
+                }
             }
-            for (int c = 0; c < side; c++) transform_taps(v + c, side, tile);
-            for (int i = 0; i < side * side; i++) store(p->rows + (i * p->depth + input) * p->width + channel, v[i]);
         }
     }
 }

@@ -133,6 +133,7 @@ static void multiply_by_transformed(const panel_job *p, int64_t positions) {
                    .channels = p->width,
                    .taps = {1, 1, 1},
                    .depth = depth,
+                   .depth_step = 1,
                    .upcoming_floats = floats,
                    .to.finish = &plain};
     for (int64_t position = 0; position < positions; position++) {

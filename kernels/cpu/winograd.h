@@ -37,7 +37,8 @@ INLINE void transform_taps(vec *v, int64_t step, int tile) {
         v[step] = (g0 + g2 + g1) * 0.5F, v[2 * step] = (g0 + g2 - g1) * 0.5F, v[3 * step] = g2;
         return;
     }
-    for (int i = 0; i < MAX_SIDE - 1; i++) v[i * step] = evaluate_taps(g0, g1, g2, splat(points[i])) * scales[i];
+    UNROLLED for (int i = 0; i < MAX_SIDE - 1; i++) v[i * step] =
+        evaluate_taps(g0, g1, g2, splat(points[i])) * scales[i];
     v[5 * step] = g2;
 }
 

@@ -24,6 +24,7 @@ static const step pipeline[] = {
     {.forward = cv_hoist_pointwise}, // so that a bias behind a view can be folded
     {.backward = cv_fold_affine},
     {.forward = cv_average_first},
+    {.forward = cv_split_pools},
     {.forward = cv_average_last},
     // Formulas are made whole, brought next to a node that can absorb them, and absorbed.
     {.forward = cv_simplify_views},

@@ -16,6 +16,7 @@ cv_rule cv_fold_padding;
 cv_rule cv_fold_space_to_depth;
 cv_rule cv_average_first;
 cv_rule cv_average_last;
+cv_rule cv_split_pools;
 cv_rule cv_hoist_pointwise;
 cv_rule cv_fold_affine;
 cv_rule cv_fuse_pointwise;

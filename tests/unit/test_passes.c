@@ -255,6 +255,8 @@ static int pyramid(test_graph *g) {
     return conv(g, add(g, x, test_upsample(g, small, 2)), 4, 3);
 }
 
+static int large_maximum(test_graph *g) { return test_pool(g, picture(g, 8), CV_MAXIMUM, cv_window_square(5, 2, 2)); }
+
 static int one_formula_for_two(test_graph *g) {
     int centre = picture(g, 2), half = cv_build_unary(B, CV_TERM_EXP, picture(g, 2));
     int low = cv_build_binary(B, CV_TERM_SUB, centre, half);
@@ -302,6 +304,7 @@ static const pass_case cases[] = {
     CASE(projected_and_averaged, 2),
     CASE(averaged_and_projected, 3, .check_in_fp16 = averages_the_fewer_channels),
     CASE(pyramid, 4),
+    CASE(large_maximum, 1, .extra_on_cpu = 1),
     CASE(one_formula_for_two, 2),
 };
 

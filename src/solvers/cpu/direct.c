@@ -7,19 +7,19 @@
 
 _Static_assert((int)CV_MAX_FUSED <= (int)CV_CPU_MAX_STAGES, "a chain holds any fusion");
 
-enum { THREADS, VECTORS, PARTS, STEP_PIXELS, BFLOAT }; // a configuration's numbers
-enum { PLANAR = 1 };                                   // in place of a number of vectors
+enum { THREADS, VECTORS, PARTS, STEP_PIXELS, BFLOAT, STAGED }; // a configuration's numbers
+enum { PLANAR = 1 };                                           // in place of a number of vectors
 
 enum {
-    LEAST_STEP_PIXELS = 48,    // fewer use each weight too seldom to hide fetching it
-    MAX_SLOT_FLOATS = 1 << 28, // only absurd padding or dilation needs more
-    ALIASING_FLOATS = 256,     // pixels a multiple of this apart fight over a few sets of the cache
+    LEAST_STEP_PIXELS = 48, // fewer use each weight too seldom to hide fetching it
+    ALIASING_FLOATS = 256,  // pixels a multiple of this apart fight over a few sets of the cache
 };
 
 typedef struct draft {
     const cv_problem *problem;
     const cv_cpu_kernels *kernels;
     int count;
+    cv_cpu_staging staging;
     cv_cpu_node nodes[CV_MAX_FUSED];
     cv_cpu_chain chain; // without its layers
     int64_t tasks;
@@ -40,10 +40,6 @@ static double weight_bytes(const cv_cpu_layer *layer) {
     return taps_of(layer) * (double)(depth * all_outputs(layer)) * sizeof(float);
 }
 
-static bool reads_padding(const cv_cpu_slide *slide) {
-    return slide->pad > 0 || cv_cpu_span(slide, slide->outputs) - slide->pad > slide->inputs;
-}
-
 static bool can_fuse(const cv_problem *problem) {
     int pointers = 3;
     for (int i = 0; i < problem->node_count; i++) {
@@ -60,17 +56,6 @@ static bool can_fuse(const cv_problem *problem) {
     return pointers <= CV_MAX_POINTERS;
 }
 
-// One tap at a stride is the same as a strided view, which need not be copied whole.
-static void absorb_strides(cv_cpu_node *d) {
-    for (int i = 0; i < 3; i++) {
-        cv_cpu_slide *slide = &d->layer.slides[i];
-        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a problem has at least one node
-        if (slide->taps > 1 || slide->pad || reads_padding(slide)) continue;
-        d->x.steps[i] *= slide->stride;
-        slide->stride = 1, slide->inputs = slide->counted_end = slide->outputs;
-    }
-}
-
 // Axes are numbered from the outermost of the batch to the rows.
 static int64_t *step_along(cv_cpu_view *view, int axis) {
     return axis < CV_CPU_BATCH_AXES ? &view->batch_steps[axis] : &view->steps[axis - CV_CPU_BATCH_AXES];
@@ -85,7 +70,8 @@ static bool weights_vary(const cv_problem *problem, const cv_node *node, int axi
 static void flatten(const cv_problem *problem, cv_cpu_node *d) {
     cv_cpu_slide *slides = d->layer.slides, *row = &slides[CV_COLUMNS];
     for (int i = 0; i < 3; i++)
-        if (d->layer.kind != CV_CPU_DENSE || slides[i].taps > 1 || slides[i].pad || reads_padding(&slides[i])) return;
+        if (d->layer.kind != CV_CPU_DENSE || slides[i].taps > 1 || slides[i].pad || cv_cpu_reads_padding(&slides[i]))
+            return;
     cv_cpu_view *views[CV_CPU_VIEWS] = {&d->x, &d->y};
     int count = 2;
     for (int i = 1; i < d->layer.epilogue.operand_count; i++) views[count++] = &d->layer.epilogue.operands[i];
@@ -101,10 +87,11 @@ static void flatten(const cv_problem *problem, cv_cpu_node *d) {
     }
 }
 
-static void describe(draft *d, const cv_problem *problem, int64_t phase) {
+static void describe(draft *d, const cv_problem *problem, int64_t phase, const cv_cpu_staging *staging) {
+    d->staging = *staging;
     d->problem = problem, d->kernels = cv_cpu_kernels_of(problem), d->count = problem->node_count;
-    for (int i = 0; i < d->count; i++) d->nodes[i] = cv_cpu_describe_node(problem, cv_problem_node(problem, i), phase);
-    absorb_strides(&d->nodes[0]);
+    for (int i = 0; i < d->count; i++) d->nodes[i] = cv_cpu_describe_node(problem, i, phase, staging);
+    cv_cpu_absorb_strides(d->nodes[0].layer.slides, &d->nodes[0].x);
     if (d->count == 1) flatten(problem, &d->nodes[0]);
 }
 
@@ -125,8 +112,8 @@ static cv_cpu_buffer take_buffer(draft *d, const int64_t planes_rows_columns[3],
     }
     double floats =
         (double)planes_rows_columns[CV_PLANES] * (double)planes_rows_columns[CV_ROWS] * (double)columns * (double)step;
-    d->chain.scratch.slot_floats += cv_round_up((int64_t)fmin(floats, MAX_SLOT_FLOATS), CV_CPU_LINE_FLOATS);
-    if (floats >= MAX_SLOT_FLOATS) return buffer;
+    d->chain.scratch.slot_floats += cv_round_up((int64_t)fmin(floats, CV_CPU_MAX_SLOT_FLOATS), CV_CPU_LINE_FLOATS);
+    if (floats >= CV_CPU_MAX_SLOT_FLOATS) return buffer;
     buffer.steps[CV_ROWS] = columns * step;
     buffer.steps[CV_PLANES] = planes_rows_columns[CV_ROWS] * buffer.steps[CV_ROWS];
     return buffer;
@@ -195,7 +182,7 @@ static void configure(draft *d, const int *numbers) {
     d->chain.writes_in_place = last->can_write_in_place;
     d->chain.reads_in_place = cv_cpu_is_channels_last(&first->x, all_inputs(&first->layer)) && !first->layer.bfloat;
     for (int i = 0; i < 3 && first->layer.kind == CV_CPU_DENSE; i++)
-        d->chain.reads_in_place &= !reads_padding(&first->layer.slides[i]);
+        d->chain.reads_in_place &= !cv_cpu_reads_padding(&first->layer.slides[i]);
     if (numbers[VECTORS] == PLANAR) make_planar(d);
     divide(d, numbers);
     lay_out_buffers(d);
@@ -244,6 +231,7 @@ static double estimate(const draft *d, int threads) {
     }
     double input_floats = (double)(rows * columns * all_inputs(first)), lanes = d->kernels->lanes;
     load.cycles += 2 * (!chain->reads_in_place * input_floats + !chain->writes_in_place * output_floats) / lanes;
+    if (chain->y.channel_step != 1 && chain->y.steps[CV_COLUMNS] != 1) load.cycles += 4 * output_floats; // one by one
     if (chain->planar) // it transposes whole vectors
         load.cycles += 4 * ((double)(rows * columns * cv_divide_up(all_inputs(first), d->kernels->lanes)) +
                             output_floats / fmin((double)all_outputs(last), lanes));
@@ -300,39 +288,49 @@ static convoy_status offer(draft *d, cv_config config, int64_t phases, cv_config
     bool is_new = config.numbers[VECTORS] <= 2;
     for (int i = 0; i < d->count; i++)
         is_new |= d->nodes[i].layer.panel == (int64_t)config.numbers[VECTORS] * d->kernels->lanes;
-    if (!is_new || d->chain.scratch.slot_floats >= MAX_SLOT_FLOATS ||
+    if (!is_new || d->chain.scratch.slot_floats >= CV_CPU_MAX_SLOT_FLOATS ||
         d->chain.parts > panels_of(&d->nodes[d->count - 1].layer))
         return CONVOY_OK;
-    config.microseconds = estimate(d, config.numbers[THREADS]) * (double)phases;
+    config.microseconds = estimate(d, config.numbers[THREADS]) * (double)phases +
+                          cv_cpu_staging_microseconds(&d->staging, config.numbers[THREADS]);
     return CV_APPEND(configs, config);
 }
 
-static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
-    int64_t phases = cv_cpu_phase_count(problem, cv_problem_node(problem, 0));
-    if (!phases || (problem->node_count > 1 && !can_fuse(problem))) return CONVOY_OK;
+static convoy_status list_for(const cv_problem *problem, int64_t phases, bool staged, cv_config_list *configs) {
+    cv_cpu_staging staging = cv_cpu_staging_for(problem, staged);
+    if (staged && !staging.copies_y) return CONVOY_OK;
     draft d;
-    describe(&d, problem, 0);
+    describe(&d, problem, 0, &staging);
     if (d.count > 1 && all_weight_bytes(&d) > (double)problem->target->cache_bytes / 2) return CONVOY_OK;
     int threads = cv_cpu_threads_for(problem, cv_cpu_layer_microseconds(problem) / (double)phases);
     for (int parts = 1; parts <= (d.count == 1 ? threads : 1); parts++) {
         if (threads % parts) continue;
         for (int vectors = 2; vectors <= CV_CPU_MAX_VECTORS && d.kernels->tile_pixels[vectors]; vectors++)
             for (int bfloat = 0; bfloat <= may_use_bfloats(&d); bfloat++)
-                CV_TRY(offer(&d, (cv_config){.numbers = {threads, vectors, parts, step_pixels(&d, parts), bfloat}},
+                CV_TRY(offer(&d,
+                             (cv_config){.numbers = {threads, vectors, parts, step_pixels(&d, parts), bfloat, staged}},
                              phases, configs));
     }
-    if (!may_be_planar(&d)) return CONVOY_OK;
+    if (staged || !may_be_planar(&d)) return CONVOY_OK;
     return offer(&d, (cv_config){.numbers = {threads, PLANAR, 1, step_pixels(&d, 1)}}, phases, configs);
 }
 
-static convoy_status add_phase(const cv_problem *problem, const cv_config *config, int64_t phase, cv_recipe *recipe) {
+static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
+    int64_t phases = cv_cpu_phase_count(problem, cv_problem_node(problem, 0));
+    if (!phases || (problem->node_count > 1 && !can_fuse(problem))) return CONVOY_OK;
+    if (phases > 1) CV_TRY(list_for(problem, phases, true, configs));
+    return list_for(problem, phases, false, configs);
+}
+
+static convoy_status add_phase(const cv_problem *problem, const cv_config *config, int64_t phase,
+                               const cv_cpu_staging *staging, cv_recipe *recipe) {
     draft d;
-    describe(&d, problem, phase);
+    describe(&d, problem, phase, staging);
     configure(&d, config->numbers);
     cv_cpu_chain *chain = &d.chain;
     cv_cpu_arguments arguments = {0};
-    chain->x.pointer = cv_cpu_pass(&arguments, cv_reads(d.nodes[0].node->inputs[0]));
-    chain->y.pointer = cv_cpu_pass(&arguments, cv_writes(cv_reads(d.nodes[d.count - 1].node->outputs[0])));
+    chain->x.pointer = cv_cpu_pass(&arguments, staging->x_argument);
+    chain->y.pointer = cv_cpu_pass(&arguments, staging->y_argument);
     for (int i = 0; i < d.count; i++)
         CV_TRY(cv_cpu_bind_layer(problem, &d.nodes[i], recipe, &arguments, &chain->layers[i]));
     cv_cpu_launch launch = {d.kernels->chain, chain, sizeof *chain, d.tasks, config->numbers[THREADS]};
@@ -341,8 +339,10 @@ static convoy_status add_phase(const cv_problem *problem, const cv_config *confi
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
     int64_t phases = cv_cpu_phase_count(problem, cv_problem_node(problem, 0));
-    for (int64_t phase = 0; phase < phases; phase++) CV_TRY(add_phase(problem, config, phase, recipe));
-    return CONVOY_OK;
+    cv_cpu_staging staging = cv_cpu_staging_for(problem, config->numbers[STAGED]);
+    CV_TRY(cv_cpu_stage_in(problem, recipe, config->numbers[THREADS], &staging));
+    for (int64_t phase = 0; phase < phases; phase++) CV_TRY(add_phase(problem, config, phase, &staging, recipe));
+    return cv_cpu_stage_out(problem, recipe, config->numbers[THREADS], &staging);
 }
 
 const cv_solver cv_solver_cpu_direct = {

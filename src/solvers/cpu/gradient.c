@@ -3,8 +3,19 @@
 
 enum { THREADS, VECTORS, SHARES }; // a configuration's numbers
 
-// A task's sums and gathered inputs stay in the cache up to these sizes. Larger ones gather less often.
-enum { MOST_ROWS = 192, MOST_OUTPUTS = 256 };
+enum {
+    MOST_ROWS = 288, // a task's sums and inputs stay in the cache up to these sizes; larger ones copy less often
+    MOST_OUTPUTS = 256,
+    PATCH_PIXELS = 112, // more would push a panel of dy out of the L1 cache
+    PATCH_COLUMNS = 28, // a patch that is wider and lower has more inputs around it
+};
+
+static bool has_taps_innermost(const cv_cpu_view *view, const cv_cpu_slide *slides) {
+    int64_t step = view->steps[CV_COLUMNS];
+    for (int i = CV_COLUMNS; i >= CV_PLANES; step *= slides[i--].taps)
+        if (slides[i].taps > 1 && view->steps[i] != step) return false;
+    return true;
+}
 
 static cv_cpu_gradient describe(const cv_problem *problem) {
     const cv_node *node = cv_problem_node(problem, 0);
@@ -21,11 +32,10 @@ static cv_cpu_gradient describe(const cv_problem *problem) {
                                    .inputs = dw->dims[1],
                                    .outputs = dw->dims[0] / groups,
                                    .epilogue.operand_count = node->input_count - 1},
-                         .rows = cv_tensor_elements(dw) / dw->dims[0],
-                         .pixels = cv_tensor_elements(dy) / dy->dims[1]};
+                         .taps = cv_tensor_elements(dw) / dw->dims[0] / dw->dims[1]};
     const cv_window *window = &node->op.conv.window;
     for (int i = 0, axis = x->rank - 5; i < 3; i++, axis++)
-        g.layer.slides[i] = axis < 0 ? (cv_cpu_slide){.inputs = 1, .outputs = 1, .taps = 1, .stride = 1}
+        g.layer.slides[i] = axis < 0 ? (cv_cpu_slide){.inputs = 1, .outputs = 1, .taps = 1, .stride = 1, .dilation = 1}
                                      : (cv_cpu_slide){.inputs = x->dims[2 + axis],
                                                       .outputs = dy->dims[2 + axis],
                                                       .taps = window->taps[axis],
@@ -33,50 +43,89 @@ static cv_cpu_gradient describe(const cv_problem *problem) {
                                                       .dilation = window->dilations[axis],
                                                       .pad = window->pads_before[axis]};
     if (node->op.formula) g.layer.epilogue.formula = *node->op.formula;
-    for (int i = 2; i < node->input_count; i++)
+    cv_cpu_absorb_strides(g.layer.slides, &g.x);
+    for (int i = 0; i < 3; i++) g.extents[i] = g.layer.slides[i].outputs * (i == CV_PLANES ? dy->dims[0] : 1);
+    g.has_taps_innermost = g.dw.steps[CV_COLUMNS] == 1 && has_taps_innermost(&g.dw, g.layer.slides);
+    for (int i = 2; i < node->input_count; i++) {
         g.layer.epilogue.operands[i - 1] = cv_cpu_view_of(node, &cv_node_input(problem->graph, node, i)->tensor);
+        g.has_taps_innermost &= has_taps_innermost(&g.layer.epilogue.operands[i - 1], g.layer.slides);
+    }
     return g;
 }
 
 static int64_t count_tasks(const cv_cpu_gradient *g) {
-    return g->shares * g->layer.groups * g->panel_parts * g->row_parts;
+    return g->shares * g->group_parts * g->panel_parts * g->layer.slides[CV_PLANES].taps * g->input_parts;
 }
 
-static int64_t count_sums(const cv_cpu_gradient *g) { return g->shares * g->layer.groups * g->rows * g->layer.outputs; }
+static int64_t count_sums(const cv_cpu_gradient *g) {
+    return g->shares * g->layer.groups * g->taps * g->layer.inputs * g->layer.outputs;
+}
 
-// Threads that the shares leave idle take fewer rows each, or in a depthwise layer fewer panels.
-static void configure(const cv_problem *problem, const int *numbers, cv_cpu_gradient *g) {
+static int64_t count_patches(const cv_cpu_gradient *g) { return g->patches[0] * g->patches[1] * g->patches[2]; }
+
+// The most channels of x that a task copies at once.
+static int64_t held_channels(const cv_cpu_gradient *g, int lanes) {
+    if (g->layer.kind != CV_CPU_DENSE) return g->layer.panel;
+    return cv_smaller(cv_divide_up(cv_divide_up(g->layer.inputs, lanes), g->input_parts) * lanes, g->layer.inputs);
+}
+
+// Gives false if the inputs of a patch are too many to copy.
+static bool cut_patches(cv_cpu_gradient *g, int lanes) {
+    const cv_cpu_slide *slides = g->layer.slides;
+    int64_t channels = held_channels(g, lanes), pixels = 1;
+    double step = (double)(channels < CV_CPU_LINE_FLOATS ? channels : cv_cpu_spread(channels));
+    for (int i = CV_COLUMNS; i >= CV_PLANES; i--) {
+        bool is_narrow = i == CV_COLUMNS && slides[CV_ROWS].taps > 1 && g->extents[CV_ROWS] > 1;
+        g->patches[i] = cv_divide_up(g->extents[i], is_narrow ? PATCH_COLUMNS : PATCH_PIXELS / pixels);
+        int64_t size = cv_divide_up(g->extents[i], g->patches[i]);
+        g->x_steps[i] = (int64_t)step;
+        step *= (double)(i == CV_PLANES ? size : cv_cpu_span(&slides[i], size)), pixels *= size;
+        if (step > CV_CPU_MAX_SLOT_FLOATS) return false;
+    }
+    g->x_offset = pixels * g->layer.panel;
+    g->scratch.slot_floats = g->x_offset + (int64_t)step;
+    return true;
+}
+
+// Threads that the shares leave idle take fewer inputs each, and then fewer panels.
+static bool configure(const cv_problem *problem, const int *numbers, cv_cpu_gradient *g) {
+    const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
     cv_cpu_layer *layer = &g->layer;
-    bool is_dense = layer->kind == CV_CPU_DENSE;
-    layer->panel = cv_cpu_panel_for(cv_cpu_kernels_of(problem), layer->outputs, numbers[VECTORS]);
-    int64_t panels = cv_divide_up(layer->outputs, layer->panel);
+    // Whole pixels are the quickest to copy, and narrow groups that share cache lines are best taken together.
+    bool takes_pixels = layer->kind != CV_CPU_DENSE && g->x.channel_step == 1;
+    layer->panel =
+        cv_cpu_panel_for(kernels, layer->outputs, takes_pixels ? MOST_OUTPUTS / kernels->lanes : numbers[VECTORS]);
+    int64_t together = g->x.channel_step == 1 ? cv_larger(MOST_OUTPUTS / 4 / layer->outputs, 1) : 1;
+    g->group_parts = cv_smaller(cv_round_up(cv_divide_up(layer->groups, together), numbers[THREADS] / numbers[SHARES]),
+                                layer->groups);
+    int64_t panels = cv_divide_up(layer->outputs, layer->panel), vectors = cv_divide_up(layer->inputs, kernels->lanes);
+    int64_t plane_taps = g->taps / layer->slides[CV_PLANES].taps;
     g->shares = numbers[SHARES];
     g->panel_parts = cv_divide_up(panels, MOST_OUTPUTS / layer->panel);
-    g->row_parts = cv_divide_up(g->rows, MOST_ROWS);
-    int64_t *parts = is_dense ? &g->row_parts : &g->panel_parts;
+    g->input_parts = cv_divide_up(vectors, cv_larger(MOST_ROWS / plane_taps / kernels->lanes, 1));
     while (count_tasks(g) % numbers[THREADS] && count_tasks(g) < 8 * (int64_t)numbers[THREADS] &&
-           *parts < (is_dense ? g->rows : panels))
-        ++*parts;
-    int64_t rows = cv_divide_up(g->rows, g->row_parts);
-    bool has_planes = g->x.channel_step != 1;
-    g->x_step = cv_cpu_spread(has_planes ? CV_CPU_GRADIENT_PIXELS : rows);
-    int64_t x_floats =
-        is_dense ? g->x_step * (has_planes ? rows : CV_CPU_GRADIENT_PIXELS) : CV_CPU_GRADIENT_PIXELS * layer->panel;
-    g->scratch.slot_floats = CV_CPU_GRADIENT_PIXELS * layer->panel + x_floats;
+           (g->input_parts < vectors || g->panel_parts < panels))
+        ++*(g->input_parts < vectors ? &g->input_parts : &g->panel_parts);
+    return cut_patches(g, kernels->lanes) && g->shares <= count_patches(g);
 }
 
 static double estimate(const cv_problem *problem, const cv_cpu_gradient *g, int threads) {
     const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
     const cv_cpu_layer *layer = &g->layer;
-    const double cycles_per_copy = 3; // of a vector
+    const double cycles_per_copy = 6; // of a vector
     int64_t outputs = cv_divide_up(layer->outputs, g->panel_parts);
-    double rows = (double)cv_divide_up(g->rows, g->row_parts), pixels = (double)cv_divide_up(g->pixels, g->shares);
+    double inputs = (double)cv_divide_up(layer->inputs, g->input_parts), patches = (double)count_patches(g);
+    double taps = (double)g->taps / (double)layer->slides[CV_PLANES].taps;
+    double pixels = (double)g->extents[0] * (double)g->extents[1] * (double)g->extents[2] / patches;
     double vectors = (double)cv_divide_up(outputs, kernels->lanes), sums = (double)count_sums(g) / threads;
-    double cycles = layer->kind == CV_CPU_DENSE ? cv_cpu_product_cycles(kernels, rows, outputs, layer->panel, pixels) +
-                                                      cycles_per_copy * pixels * (vectors + rows / kernels->lanes)
-                                                : (cycles_per_copy + 1) * pixels * vectors * (rows + 1);
-    cv_cpu_load load = {.cycles = cycles * (double)cv_divide_up(count_tasks(g), threads) + sums / (double)g->shares,
-                        .foreign_bytes = 2 * sums * sizeof(float)};
+    double cycles = layer->kind == CV_CPU_DENSE
+                        ? cv_cpu_product_cycles(kernels, taps * inputs, outputs, layer->panel, pixels) +
+                              cycles_per_copy * pixels * (vectors + 2 * inputs / kernels->lanes)
+                        : pixels * vectors * (3 * cycles_per_copy + taps / 2) +
+                              20 * pixels * (double)outputs / (double)layer->panel;
+    cycles *= (double)cv_divide_up(layer->groups, g->group_parts);
+    cycles *= (double)cv_divide_up(count_patches(g), g->shares) * (double)cv_divide_up(count_tasks(g), threads);
+    cv_cpu_load load = {.cycles = cycles + sums / (double)g->shares, .foreign_bytes = 2 * sums * sizeof(float)};
     return cv_cpu_load_microseconds(problem, &load, threads);
 }
 
@@ -85,11 +134,11 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
     cv_cpu_gradient g = describe(problem);
     const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
     int threads = cv_cpu_threads_for(problem, cv_cpu_layer_microseconds(problem));
-    for (int shares = 1; shares <= threads && shares <= g.pixels; shares++) {
+    for (int shares = 1; shares <= threads; shares++) {
         if (threads % shares) continue;
         for (int vectors = 2; vectors <= CV_CPU_MAX_VECTORS && kernels->tile_pixels[vectors]; vectors++) {
             cv_config config = {.numbers = {threads, vectors, shares}};
-            configure(problem, config.numbers, &g);
+            if (!configure(problem, config.numbers, &g)) continue;
             config.microseconds = estimate(problem, &g, threads);
             if (vectors == 2 || g.layer.panel == (int64_t)vectors * kernels->lanes) CV_TRY(CV_APPEND(configs, config));
         }
@@ -101,7 +150,7 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     const cv_node *node = cv_problem_node(problem, 0);
     const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
     cv_cpu_gradient g = describe(problem);
-    configure(problem, config->numbers, &g);
+    if (!configure(problem, config->numbers, &g)) return cv_solver_misused();
     int threads = (int)cv_smaller(config->numbers[THREADS], count_tasks(&g));
     cv_argument sums;
     CV_TRY(cv_cpu_add_workspace(recipe, count_sums(&g), &sums));

@@ -38,6 +38,15 @@ cv_cpu_view cv_cpu_view_of(const cv_node *node, const cv_tensor *tensor) {
     return view;
 }
 
+void cv_cpu_absorb_strides(cv_cpu_slide slides[3], cv_cpu_view *x) {
+    for (int i = 0; i < 3; i++) {
+        cv_cpu_slide *slide = &slides[i];
+        if (slide->taps > 1 || slide->pad || cv_cpu_reads_padding(slide)) continue;
+        x->steps[i] *= slide->stride;
+        slide->stride = 1, slide->inputs = slide->counted_end = slide->outputs;
+    }
+}
+
 static void describe_window(cv_cpu_node *d, const cv_window *window, const cv_tensor *x, const cv_tensor *y) {
     bool counts_padding = d->node->op.kind == CV_OP_POOL && d->node->op.pool.count_padding;
     d->batch[0] = x->dims[0];
@@ -113,9 +122,11 @@ static void describe_epilogue(const cv_problem *problem, cv_cpu_node *d, int64_t
         epilogue->formula = *node->op.formula;
 }
 
-cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, const cv_node *node, int64_t phase) {
-    const cv_tensor *x = &cv_node_input(problem->graph, node, 0)->tensor,
-                    *y = &cv_node_output(problem->graph, node, 0)->tensor;
+cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, int number, int64_t phase, const cv_cpu_staging *staging) {
+    const cv_node *node = cv_problem_node(problem, number);
+    const cv_tensor *x = number ? &cv_node_input(problem->graph, node, 0)->tensor : &staging->x,
+                    *y = number + 1 < problem->node_count ? &cv_node_output(problem->graph, node, 0)->tensor
+                                                          : &staging->y;
     cv_cpu_node d = {.node = node,
                      .layer.groups = 1,
                      .x = cv_cpu_view_of(node, x),

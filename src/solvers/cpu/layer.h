@@ -1,6 +1,7 @@
 // Convolutions, matrix products and poolings in the terms of the CPU kernels.
 #pragma once
 
+#include "solvers/cpu/staging.h"
 #include "solvers/cpu/weights.h"
 
 // A node, or one phase of a transposed convolution: the outputs, a stride apart, that use the same taps.
@@ -16,9 +17,18 @@ typedef struct cv_cpu_node {
 
 cv_cpu_view cv_cpu_view_of(const cv_node *node, const cv_tensor *tensor); // without its pointer
 
+enum { CV_CPU_MAX_SLOT_FLOATS = 1 << 28 }; // only absurd padding or dilation needs more scratch memory
+
+static inline bool cv_cpu_reads_padding(const cv_cpu_slide *slide) {
+    return slide->pad > 0 || cv_cpu_span(slide, slide->outputs) - slide->pad > slide->inputs;
+}
+
+// One tap at a stride is the same as a strided view, which need not be copied whole.
+void cv_cpu_absorb_strides(cv_cpu_slide slides[3], cv_cpu_view *x);
+
 // 0 for a node that these kernels do not take.
 int64_t cv_cpu_phase_count(const cv_problem *problem, const cv_node *node);
-cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, const cv_node *node, int64_t phase);
+cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, int number, int64_t phase, const cv_cpu_staging *staging);
 
 static inline bool cv_cpu_is_channels_last(const cv_cpu_view *view, int64_t channels) {
     return view->dtype == CONVOY_FLOAT32 && (view->channel_step == 1 || channels == 1);

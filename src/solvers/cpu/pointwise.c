@@ -47,17 +47,13 @@ convoy_status cv_cpu_add_copy(const cv_problem *problem, cv_recipe *recipe, int 
     return add_launch(problem, recipe, threads, &(cv_formula){0}, tensors, arguments);
 }
 
-convoy_status cv_cpu_copy_to_channels_last(const cv_problem *problem, cv_recipe *recipe, int threads, cv_tensor *tensor,
-                                           cv_argument *argument) {
-    cv_tensor source = *tensor;
-    int64_t step = tensor->dims[1];
-    tensor->dtype = CONVOY_FLOAT32, tensor->strides[1] = 1;
-    for (int i = tensor->rank - 1; i > 1; i--) tensor->strides[i] = step, step *= tensor->dims[i];
-    tensor->strides[0] = step;
+convoy_status cv_cpu_copy_to_channels_last(const cv_problem *problem, cv_recipe *recipe, int threads,
+                                           const cv_tensor *tensor, cv_argument *argument) {
+    cv_tensor copy = cv_cpu_channels_last(tensor);
     cv_cpu_arguments arguments = {2, {*argument}};
     CV_TRY(cv_cpu_add_workspace(recipe, cv_tensor_elements(tensor), &arguments.items[1]));
     *argument = arguments.items[1], argument->written = false;
-    return cv_cpu_add_copy(problem, recipe, threads, (const cv_tensor *[]){&source, tensor}, &arguments);
+    return cv_cpu_add_copy(problem, recipe, threads, (const cv_tensor *[]){tensor, &copy}, &arguments);
 }
 
 const cv_solver cv_solver_cpu_pointwise = {

@@ -6,7 +6,16 @@
 convoy_status cv_cpu_add_copy(const cv_problem *problem, cv_recipe *recipe, int threads,
                               const cv_tensor *const *tensors, const cv_cpu_arguments *arguments);
 
-// Adds a launch that copies a tensor into a workspace, as floats with the channels innermost. `tensor` and `argument`
-// then stand for the copy.
-convoy_status cv_cpu_copy_to_channels_last(const cv_problem *problem, cv_recipe *recipe, int threads, cv_tensor *tensor,
-                                           cv_argument *argument);
+// The same elements as dense floats, with the channels innermost.
+static inline cv_tensor cv_cpu_channels_last(const cv_tensor *tensor) {
+    cv_tensor copy = *tensor;
+    int64_t step = copy.dims[1];
+    copy.dtype = CONVOY_FLOAT32, copy.strides[1] = 1;
+    for (int i = copy.rank - 1; i > 1; i--) copy.strides[i] = step, step *= copy.dims[i];
+    copy.strides[0] = step;
+    return copy;
+}
+
+// Adds a launch that copies a tensor into a workspace in that form. `argument` then stands for the copy.
+convoy_status cv_cpu_copy_to_channels_last(const cv_problem *problem, cv_recipe *recipe, int threads,
+                                           const cv_tensor *tensor, cv_argument *argument);

@@ -48,7 +48,10 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
                                    cv_writes(cv_reads(node->outputs[0])),
                                    cv_reads(has_boxes ? node->inputs[2] : CV_NONE)}};
     int threads = config->numbers[0];
-    if (!can_be_sampled(&x)) CV_TRY(cv_cpu_copy_to_channels_last(problem, recipe, threads, &x, &arguments.items[X]));
+    if (!can_be_sampled(&x)) {
+        CV_TRY(cv_cpu_copy_to_channels_last(problem, recipe, threads, &x, &arguments.items[X]));
+        x = cv_cpu_channels_last(&x);
+    }
 
     cv_cpu_sample s = {.op = node->op,
                        .dtypes = {x.dtype, places.dtype, y->dtype, images.dtype},

@@ -18,13 +18,13 @@ static const double group_cycles = 135; // for a group of tiles, one input chann
 static bool applies(const cv_cpu_node *d) {
     const cv_cpu_layer *layer = &d->layer;
     if (layer->kind != CV_CPU_DENSE || layer->groups > 1 || layer->inputs < LEAST_INPUTS) return false;
-    bool finishes_in_place = cv_cpu_is_channels_last(&d->y, layer->outputs) && !layer->epilogue.formula.count;
     for (int i = CV_ROWS; i <= CV_COLUMNS; i++) {
         const cv_cpu_slide *slide = &layer->slides[i];
-        if (slide->taps != 3 || slide->stride != 1 || (slide->dilation > 1 && !finishes_in_place)) return false;
+        if (slide->taps != 3 || slide->stride != 1 || (slide->dilation > 1 && layer->epilogue.formula.count))
+            return false;
         if (slide->dilation > slide->outputs) return false;
     }
-    return cv_cpu_is_channels_last(&d->x, layer->inputs);
+    return true;
 }
 
 static int64_t tiles_along(const cv_cpu_slide *slide, int tile) {
@@ -86,7 +86,8 @@ static double estimate(const cv_problem *problem, const cv_cpu_node *d, const cv
 }
 
 // Lists the block size with the best estimate.
-static convoy_status offer(const cv_problem *problem, cv_cpu_node *d, cv_config config, cv_config_list *configs) {
+static convoy_status offer(const cv_problem *problem, cv_cpu_node *d, cv_config config, double staging,
+                           cv_config_list *configs) {
     const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
     int *numbers = config.numbers,
         step = numbers[VECTORS] == 1 ? CV_CPU_TILE_GROUP : kernels->tile_pixels[numbers[VECTORS]];
@@ -96,7 +97,7 @@ static convoy_status offer(const cv_problem *problem, cv_cpu_node *d, cv_config 
     cv_config best = config;
     for (numbers[BLOCK_TILES] = step; numbers[BLOCK_TILES] <= CV_CPU_MAX_WINOGRAD_TILES; numbers[BLOCK_TILES] += step) {
         cv_cpu_winograd w = configure(kernels, d, numbers);
-        config.microseconds = estimate(problem, d, &w, numbers[THREADS]);
+        config.microseconds = estimate(problem, d, &w, numbers[THREADS]) + staging;
         if (!best.numbers[BLOCK_TILES] || config.microseconds < best.microseconds) best = config;
     }
     return CV_APPEND(configs, best);
@@ -105,7 +106,8 @@ static convoy_status offer(const cv_problem *problem, cv_cpu_node *d, cv_config 
 static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
     const cv_node *node = cv_problem_node(problem, 0);
     if (node->op.kind != CV_OP_CONV || cv_cpu_phase_count(problem, node) != 1) return CONVOY_OK;
-    cv_cpu_node d = cv_cpu_describe_node(problem, node, 0);
+    cv_cpu_staging staging = cv_cpu_staging_for(problem, true);
+    cv_cpu_node d = cv_cpu_describe_node(problem, 0, 0, &staging);
     if (cv_node_input(problem->graph, node, 0)->tensor.rank != 4 || !applies(&d)) return CONVOY_OK;
     int threads = cv_cpu_threads_for(problem, cv_cpu_layer_microseconds(problem));
     for (int tile = 2; tile <= 4; tile += 2)
@@ -113,20 +115,24 @@ static convoy_status list_configs(const cv_problem *problem, cv_config_list *con
             for (int vectors = tile == 4 && cv_cpu_kernels_of(problem)->can_transform_taps ? 1 : 2;
                  vectors <= CV_CPU_MAX_VECTORS && threads % parts == 0; vectors++)
                 if (cv_cpu_kernels_of(problem)->tile_pixels[vectors])
-                    CV_TRY(offer(problem, &d, (cv_config){.numbers = {threads, tile, vectors, parts}}, configs));
+                    CV_TRY(offer(problem, &d, (cv_config){.numbers = {threads, tile, vectors, parts}},
+                                 cv_cpu_staging_microseconds(&staging, threads), configs));
     return CONVOY_OK;
 }
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
     const cv_cpu_kernels *kernels = cv_cpu_kernels_of(problem);
-    cv_cpu_node d = cv_cpu_describe_node(problem, cv_problem_node(problem, 0), 0);
+    cv_cpu_staging staging = cv_cpu_staging_for(problem, true);
+    CV_TRY(cv_cpu_stage_in(problem, recipe, config->numbers[THREADS], &staging));
+    cv_cpu_node d = cv_cpu_describe_node(problem, 0, 0, &staging);
     cv_cpu_winograd w = configure(kernels, &d, config->numbers);
     cv_cpu_arguments arguments = {0};
-    w.x.pointer = cv_cpu_pass(&arguments, cv_reads(d.node->inputs[0]));
-    w.y.pointer = cv_cpu_pass(&arguments, cv_writes(cv_reads(d.node->outputs[0])));
+    w.x.pointer = cv_cpu_pass(&arguments, staging.x_argument);
+    w.y.pointer = cv_cpu_pass(&arguments, staging.y_argument);
     CV_TRY(cv_cpu_bind_layer(problem, &d, recipe, &arguments, &w.layer));
     cv_cpu_launch launch = {kernels->winograd, &w, sizeof w, w.blocks * w.parts, config->numbers[THREADS]};
-    return cv_cpu_add_launch_with_scratch(recipe, launch, &arguments, &w.scratch);
+    CV_TRY(cv_cpu_add_launch_with_scratch(recipe, launch, &arguments, &w.scratch));
+    return cv_cpu_stage_out(problem, recipe, config->numbers[THREADS], &staging);
 }
 
 const cv_solver cv_solver_cpu_winograd = {
