@@ -50,6 +50,7 @@ typedef struct term_job {
     SCALAR_FUNCTION(real_##name, float, real) SCALAR_FUNCTION(integer_##name, int64_t, integer)
 CV_SHARED_FORMULAS(X)
 #undef X
+SCALAR_FUNCTION(real_truth, float, a != 0 ? 1.0F : 0.0F)
 
 #undef cv_max
 #undef cv_abs
@@ -97,15 +98,38 @@ enum { MOST_CHUNK_BYTES = 4096, ROOMS_BYTES = 40 << 10, LEAST_ROW = 2 * LANES };
 typedef struct evaluation {
     const cv_formula *formula;
     int64_t rows, columns;
-    bool takes_rows; // which are whole vectors, and long enough to be worked on where they lie
+    bool takes_rows;      // which are whole vectors, and long enough to be worked on where they lie
+    bool has_float_bools; // which spares a condition between floats its conversions
     rows_of values[CV_MAX_TERMS];
     const void *loaded_from[CV_MAX_TERMS];
     char *rooms[CV_MAX_TERMS];
     _Alignas(64) char spare[MOST_CHUNK_BYTES], memory[ROOMS_BYTES];
 } evaluation;
 
-static convoy_dtype held_as(const cv_term *term) {
-    return cv_dtype_is_float(term->dtype) ? CONVOY_FLOAT32 : CONVOY_INT64;
+static convoy_dtype held_as(const evaluation *e, int t) {
+    const convoy_dtype dtype = e->formula->terms[t].dtype;
+    return cv_dtype_is_float(dtype) || (dtype == CONVOY_BOOL && e->has_float_bools) ? CONVOY_FLOAT32 : CONVOY_INT64;
+}
+
+// Whether bools meet other types only through casts, and each term on them would give 0 or 1 on floats too.
+static bool has_only_logic_on_bools(const cv_formula *formula) {
+    for (const cv_term *term = formula->terms; term < formula->terms + formula->count; term++) {
+        if (term->kind == CV_TERM_CAST || !cv_term_arity(term->kind)) continue;
+        for (int i = 0; i < cv_term_arity(term->kind); i++)
+            if ((formula->terms[term->args[i]].dtype == CONVOY_BOOL) != (term->dtype == CONVOY_BOOL)) return false;
+        if (term->dtype != CONVOY_BOOL) continue;
+        switch (term->kind) {
+        case CV_TERM_EQUAL:
+        case CV_TERM_LESS:
+        case CV_TERM_LESS_EQUAL:
+        case CV_TERM_MAX:
+        case CV_TERM_MIN:
+        case CV_TERM_MUL:
+        case CV_TERM_SELECT: break;
+        default: return false;
+        }
+    }
+    return true;
 }
 
 INLINE block as_block(rows_of rows, convoy_dtype dtype) { return (block){rows.data, dtype, rows.step, 1}; }
@@ -122,7 +146,7 @@ static void pass_through(evaluation *e, block to, convoy_dtype narrow, block fro
 }
 
 INLINE void load_operand(evaluation *e, int t, block from) {
-    convoy_dtype dtype = held_as(&e->formula->terms[t]);
+    convoy_dtype dtype = held_as(e, t);
     bool in_place = is_usable(e, &from, dtype);
     e->values[t] = in_place ? (rows_of){from.data, from.row_step} : (rows_of){e->rooms[t], e->columns};
     if (in_place || e->loaded_from[t] == from.data) return;
@@ -132,15 +156,18 @@ INLINE void load_operand(evaluation *e, int t, block from) {
 
 INLINE void compute_term(evaluation *e, int t, rows_of to) {
     const cv_term *term = &e->formula->terms[t];
-    convoy_dtype dtype = held_as(term);
+    convoy_dtype dtype = held_as(e, t);
     term_job job = {.result = to, .rows = e->rows, .columns = e->columns};
     for (int i = 0; i < 3; i++) job.arguments[i] = e->values[term->args[i < cv_term_arity(term->kind) ? i : 0]];
     bool is_dense = to.step == e->columns;
     for (int i = 0; i < 3; i++) is_dense &= job.arguments[i].step == e->columns;
     if (is_dense) job.columns *= job.rows, job.rows = 1;
     if (term->kind == CV_TERM_CAST) {
-        pass_through(e, as_block(to, dtype), term->dtype,
-                     as_block(job.arguments[0], held_as(&e->formula->terms[term->args[0]])));
+        const convoy_dtype from = held_as(e, term->args[0]);
+        if (term->dtype == CONVOY_BOOL && dtype == CONVOY_FLOAT32 && from == CONVOY_FLOAT32)
+            real_truth(&job);
+        else
+            pass_through(e, as_block(to, dtype), term->dtype, as_block(job.arguments[0], from));
     } else if (dtype == CONVOY_FLOAT32) {
         real_functions[term->kind](&job);
     } else {
@@ -152,7 +179,7 @@ INLINE void compute_term(evaluation *e, int t, rows_of to) {
 
 INLINE void evaluate_chunk(evaluation *e, const block *operands, block result, int64_t row, int64_t column) {
     int last = e->formula->count - 1;
-    convoy_dtype dtype = held_as(&e->formula->terms[last]);
+    convoy_dtype dtype = held_as(e, last);
     result = block_from(result, row, column);
     for (int t = 0; t <= last; t++) {
         const cv_term *term = &e->formula->terms[t];
@@ -171,8 +198,9 @@ INLINE void evaluate_chunk(evaluation *e, const block *operands, block result, i
 
 static void fill_constant(evaluation *e, int t, int64_t count) {
     const cv_term *term = &e->formula->terms[t];
-    if (cv_dtype_is_float(term->dtype))
-        for (int64_t i = 0; i < count; i += LANES) store((float *)e->rooms[t] + i, splat(term->real));
+    const float real = cv_dtype_is_float(term->dtype) ? term->real : (float)(term->integer != 0);
+    if (held_as(e, t) == CONVOY_FLOAT32)
+        for (int64_t i = 0; i < count; i += LANES) store((float *)e->rooms[t] + i, splat(real));
     else
         for (int64_t i = 0; i < count; i++) ((int64_t *)e->rooms[t])[i] = term->integer;
 }
@@ -185,7 +213,7 @@ static int64_t assign_rooms(evaluation *e) {
     int64_t element_bytes = sizeof(float);
     for (int t = 0; t < count; t++) {
         for (int i = 0; i < cv_term_arity(terms[t].kind); i++) last_readers[terms[t].args[i]] = t;
-        if (!cv_dtype_is_float(terms[t].dtype)) element_bytes = sizeof(int64_t);
+        if (held_as(e, t) == CONVOY_INT64) element_bytes = sizeof(int64_t);
     }
     for (int t = 0; t < count; t++) {
         numbers[t] = rooms;
@@ -210,6 +238,7 @@ void cv_evaluate(const cv_formula *formula, const block *operands, block result,
     }
     evaluation e;
     e.formula = formula, e.rows = e.columns = 0, e.takes_rows = columns >= LEAST_ROW && columns % LANES == 0;
+    e.has_float_bools = has_only_logic_on_bools(formula);
     memset((void *)e.rooms, 0, sizeof e.rooms);
     int64_t chunk = assign_rooms(&e);
     bool transposes = is_transposed(result);

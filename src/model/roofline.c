@@ -44,9 +44,14 @@ static convoy_status read_roofs(convoy_plan *probe, convoy_roofline *roofline) {
     convoy_status status = convoy_plan_profile(probe, seconds, times);
     *roofline = (convoy_roofline){0};
     for (int i = 0; i < info.step_count; i++) {
-        if (times[i].duration <= 0) continue;
-        roofline->flops_per_second = fmax(roofline->flops_per_second, info.steps[i].flops / times[i].duration * 1e6);
-        roofline->bytes_per_second = fmax(roofline->bytes_per_second, info.steps[i].bytes / times[i].duration * 1e6);
+        // The launches of one recipe share its label, and its work is spread evenly over them.
+        double microseconds = 0, flops = 0, bytes = 0;
+        for (int j = 0; j < info.step_count; j++)
+            if (info.steps[j].kernel == info.steps[i].kernel)
+                microseconds += times[j].duration, flops += info.steps[j].flops, bytes += info.steps[j].bytes;
+        if (microseconds <= 0) continue;
+        roofline->flops_per_second = fmax(roofline->flops_per_second, flops / microseconds * 1e6);
+        roofline->bytes_per_second = fmax(roofline->bytes_per_second, bytes / microseconds * 1e6);
     }
     free(times);
     return status;

@@ -20,6 +20,7 @@ static const step pipeline[] = {
     {.forward = cv_unmerge_normalized_axes},
     {.forward = cv_sink_scales},
     {.forward = cv_fold_padding},
+    {.forward = cv_crop_windows},
     {.forward = cv_fold_space_to_depth},
     {.forward = cv_hoist_pointwise}, // so that a bias behind a view can be folded
     {.backward = cv_fold_affine},

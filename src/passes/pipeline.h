@@ -13,6 +13,7 @@ cv_pass cv_regroup_concats;
 cv_rule cv_find_standardization, cv_unmerge_normalized_axes; // find_normalizations.c
 cv_rule cv_sink_scales;
 cv_rule cv_fold_padding;
+cv_rule cv_crop_windows;
 cv_rule cv_fold_space_to_depth;
 cv_rule cv_average_first;
 cv_rule cv_average_last;

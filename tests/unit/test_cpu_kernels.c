@@ -229,6 +229,20 @@ static void long_statistics(test_graph *g) {
     cv_build_node(&g->builder, &op, 1, &x);
 }
 
+static void conditions(test_graph *g) {
+    cv_expression e = {.builder = &g->builder};
+    const int64_t dims[] = {between(g, 1, 5), PICK(g, 1, 7, 32, 700)};
+    const convoy_dtype dtype = (convoy_dtype)PICK(g, F32, F32, CONVOY_INT32, CONVOY_INT64);
+    int a = cv_term_read(&e, test_input(g, dtype, 2, dims)), b = cv_term_read(&e, test_input(g, dtype, 2, dims));
+    int mask = cv_term_read(&e, test_input(g, CONVOY_BOOL, 2, dims));
+    int holds = cv_term_cast(&e, cv_term_binary(&e, CV_TERM_LESS, a, b), CONVOY_BOOL);
+    holds =
+        cv_term_binary(&e, (cv_term_kind)PICK(g, CV_TERM_MIN, CV_TERM_MAX, CV_TERM_EQUAL, CV_TERM_ADD), holds, mask);
+    if (between(g, 0, 1)) holds = cv_term_with_number(&e, CV_TERM_EQUAL, holds, (double)between(g, 0, 1));
+    const int results[] = {holds, cv_term_cast(&e, holds, dtype), cv_term_select(&e, holds, a, b)};
+    cv_build_expression(&e, results[between(g, 0, 2)]);
+}
+
 static void copies(test_graph *g) {
     cv_expression e = {.builder = &g->builder};
     convoy_dtype from = between(g, 0, 1) ? any_float(g) : (convoy_dtype)between(g, CONVOY_INT64, CONVOY_BOOL);
@@ -374,6 +388,7 @@ int main(int argc, char **argv) {
                                        FAMILY(narrow_chains, "cpu_direct"),
                                        FAMILY(statistics, "cpu_statistics"),
                                        FAMILY(long_statistics, "cpu_statistics"),
+                                       FAMILY(conditions, "cpu_pointwise"),
                                        FAMILY(copies, "cpu_pointwise"),
                                        FAMILY(resamplings, "cpu_resample"),
                                        FAMILY(grid_samplings, "cpu_sample"),

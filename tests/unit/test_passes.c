@@ -255,6 +255,17 @@ static int pyramid(test_graph *g) {
     return conv(g, add(g, x, test_upsample(g, small, 2)), 4, 3);
 }
 
+static int dilated_past_the_picture(test_graph *g) {
+    cv_window window = cv_window_square(3, 1, 7);
+    window.dilations[0] = window.dilations[1] = 7; // the picture has 6 rows and 8 columns
+    return batch_norm(g, test_conv(g, picture(g, 5), 4, window, 1));
+}
+
+static void has_one_row_of_taps(const test_graph *g) {
+    const cv_window *window = &find_node(g, CV_OP_CONV, 0)->op.conv.window;
+    assert_true(window->taps[0] == 1 && window->taps[1] == 3);
+}
+
 static int large_maximum(test_graph *g) { return test_pool(g, picture(g, 8), CV_MAXIMUM, cv_window_square(5, 2, 2)); }
 
 static int one_formula_for_two(test_graph *g) {
@@ -268,6 +279,7 @@ typedef struct pass_case {
     int (*build)(test_graph *g); // gives the last output
     int launches, extra_on_cpu;
     void (*check_in_fp16)(const test_graph *g);
+    void (*check_on_cpu)(const test_graph *g);
     double least_tolerance;
 } pass_case;
 
@@ -304,6 +316,7 @@ static const pass_case cases[] = {
     CASE(projected_and_averaged, 2),
     CASE(averaged_and_projected, 3, .check_in_fp16 = averages_the_fewer_channels),
     CASE(pyramid, 4),
+    CASE(dilated_past_the_picture, 1, .check_on_cpu = has_one_row_of_taps),
     CASE(large_maximum, 1, .extra_on_cpu = 1),
     CASE(one_formula_for_two, 2),
 };
@@ -334,6 +347,7 @@ static void leaves_few_launches(void **state) {
             check_types(&g, options);
         else if (options.precision == CONVOY_PRECISION_FP16 && c->check_in_fp16)
             c->check_in_fp16(&g);
+        if (!options.on_gpu && c->check_on_cpu) c->check_on_cpu(&g);
         cv_graph_clear(&g.graph);
     }
 }
