@@ -74,9 +74,11 @@ static void repeat_columns(block to, block from, int64_t rows, int64_t columns) 
     }
 }
 
-// Pictures have so few channels that a transposition would move mostly nothing. The compiler vectorises these loops.
-static void interleave_three(float *restrict to, const float *restrict from, int64_t plane_step, int64_t pixels) {
-    for (int64_t i = 0; i < pixels; i++) UNROLLED for (int c = 0; c < 3; c++) to[3 * i + c] = from[c * plane_step + i];
+// Pictures have so few channels, and channel shuffles so few groups, that a transposition would move mostly nothing.
+// The compiler vectorises these loops.
+INLINE void interleave(float *restrict to, const float *restrict from, int planes, int64_t plane_step, int64_t pixels) {
+    for (int64_t i = 0; i < pixels; i++)
+        UNROLLED for (int c = 0; c < planes; c++) to[planes * i + c] = from[c * plane_step + i];
 }
 
 static void separate_three(float *restrict to, const float *restrict from, int64_t plane_step, int64_t pixels) {
@@ -92,7 +94,7 @@ static void widen_and_interleave_three(float *to, block from, int64_t pixels) {
     for (int64_t first = 0; first < pixels; first += PIXELS) {
         int64_t count = cv_smaller(PIXELS, pixels - first);
         convert_rows(float_rows(planes[0], PIXELS), swapped(block_from(from, first, 0)), 3, count);
-        interleave_three(to + 3 * first, planes[0], PIXELS, count);
+        interleave(to + 3 * first, planes[0], 3, PIXELS, count);
     }
 }
 
@@ -105,7 +107,9 @@ static bool copy_vectors(block to, block from, int64_t rows, int64_t columns) {
         else if (from.column_step == 0)
             repeat_columns(to, from, rows, columns);
         else if (from.row_step == 1 && columns == 3 && to.row_step == 3)
-            interleave_three(to.data, from.data, from.column_step, rows);
+            interleave(to.data, from.data, 3, from.column_step, rows);
+        else if (from.row_step == 1 && columns == 2 && to.row_step == 2)
+            interleave(to.data, from.data, 2, from.column_step, rows);
         else if (from.row_step == 1 && rows == 3 && from.column_step == 3)
             separate_three(to.data, from.data, to.row_step, columns);
         else if (from.row_step == 1)
