@@ -3,6 +3,7 @@
 #include "describe.h"
 #include "report.h"
 #include "serve/conversation.h"
+#include "timing.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 enum { MOST_CLIENTS = 64, TIDYING_MILLISECONDS = 500 };
+static const double quick_seconds = 0.005;
 
 typedef struct server {
     engine *runner;
@@ -34,6 +36,8 @@ typedef struct client {
     request asked;    // what that says
     bool is_known;    // it has named a model, or has been given one
     bool has_left;
+    bool is_quick;     // its last request was a frame that its model answered within quick_seconds
+    bool has_listener; // the listening thread is answering, and its own must not
     conversation talk;
     struct client *next;
 } client;
@@ -69,8 +73,9 @@ static void answer_request(client *self) {
     server *host = self->host;
     reply answer;
     pthread_mutex_unlock(&host->lock);
-    double delay = conversation_answer(&self->talk, &self->asked, &answer);
+    const double start = clock_seconds(), delay = conversation_answer(&self->talk, &self->asked, &answer);
     pthread_mutex_lock(&host->lock);
+    self->is_quick = self->asked.kind == REQUEST_FRAME && self->talk.entry && clock_seconds() - start < quick_seconds;
     if (!self->is_known && self->talk.entry) {
         self->is_known = true;
         count_strangers(host);
@@ -88,7 +93,7 @@ static void *serve_client(void *argument) {
     server *host = self->host;
     pthread_mutex_lock(&host->lock);
     while (!self->has_left) {
-        if (self->waiting)
+        if (self->waiting && !self->has_listener)
             answer_request(self);
         else
             pthread_cond_wait(&self->changed, &host->lock);
@@ -165,7 +170,12 @@ static bool hand_over(server *self, message **received, const request *asked) {
         sender->is_known = true;
         count_strangers(self);
     }
-    pthread_cond_signal(&sender->changed);
+    // Waking its thread costs a twelfth of a round trip, and a lone client's quick frame holds nobody up.
+    sender->has_listener = asked->kind == REQUEST_FRAME && sender->is_quick && self->connections == 1;
+    if (sender->has_listener)
+        answer_request(sender);
+    else
+        pthread_cond_signal(&sender->changed);
     return true;
 }
 
