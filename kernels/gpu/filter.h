@@ -77,8 +77,14 @@ CV_FILTER_FUNCTION unsigned cv_nearest_tf32(unsigned bits) {
     return (bits & 0x7fffffffU) < 0x7f000000U ? bits + 0x1000U : bits;
 }
 
-// A float as the sum of two tf32 numbers.
-CV_FILTER_FUNCTION unsigned cv_tf32_high(unsigned bits) { return (bits + 0x1000U) & ~0x1fffU; }
+// A float as the sum of two tf32 numbers. The high one is always finite, so an infinity or a NaN lies in the low one
+// alone, and meets only the other factor's high part.
+CV_FILTER_FUNCTION unsigned cv_tf32_high(unsigned bits) {
+    const unsigned largest = 0x7f7fe000U, lowest = 0xff7fe000U;
+    bits = (int)bits < (int)largest ? bits : largest;
+    bits = bits < lowest ? bits : lowest;
+    return (bits + 0x1000U) & ~0x1fffU;
+}
 CV_FILTER_FUNCTION unsigned cv_tf32_low(unsigned bits) {
     union {
         unsigned bits;

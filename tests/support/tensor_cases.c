@@ -2,6 +2,9 @@
 
 #include "base/numbers.h"
 
+#include <float.h>
+#include <math.h>
+
 typedef struct conv_case {
     const char *name;
     int64_t images, channels, height, width, outputs;
@@ -123,9 +126,20 @@ static void add_table(test_suite *suite, const conv_case *cases, int count, test
     }
 }
 
+// One in each of the first pixels.
+static void fill_extremes(int input, const cv_tensor *tensor, void *data, test_random *random) {
+    static const float extremes[] = {INFINITY, -INFINITY, FLT_MAX, -FLT_MAX, NAN};
+    (void)random;
+    if (input == 0 && tensor->dtype == CONVOY_FLOAT32) memcpy(data, extremes, sizeof extremes);
+}
+
 static void add_dense(test_suite *suite, test_case_options options) {
     add_table(suite, dense_cases, CV_COUNT(dense_cases), options);
     add_table(suite, dense_training_cases, CV_COUNT(dense_training_cases), options);
+    options.fill = fill_extremes;
+    add_table(suite,
+              &(conv_case){"fp32 extremes", 1, 32, 4, 8, 32, SQUARE(1, 1), 1, TEST_CHANNELS_LAST, .kind = FORWARD}, 1,
+              options);
 }
 
 // A picture comes as float32 planes whatever the precision.
