@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/dtype.h"
+#include "base/numbers.h"
 
 typedef struct cv_tensor {
     convoy_dtype dtype;
@@ -31,6 +32,17 @@ static inline cv_tensor cv_tensor_dense(convoy_dtype dtype, int rank, const int6
         stride *= dims[i];
     }
     return tensor;
+}
+
+// Puts the channels innermost, with each pixel padded to a multiple of `pixel_bytes`; 1 leaves no gaps.
+static inline void cv_strides_channels_last(cv_tensor *tensor, int64_t pixel_bytes) {
+    int64_t stride = cv_round_up(tensor->dims[1], cv_divide_up(pixel_bytes, (int64_t)convoy_dtype_size(tensor->dtype)));
+    tensor->strides[1] = 1;
+    for (int i = tensor->rank - 1; i > 1; i--) {
+        tensor->strides[i] = stride;
+        stride *= tensor->dims[i];
+    }
+    tensor->strides[0] = stride;
 }
 
 // The stride at which a tensor is read along an axis of something it is broadcast to.

@@ -49,16 +49,6 @@ bool cv_strides_before_view(const cv_op *view, const cv_tensor *output, cv_tenso
     return true;
 }
 
-void cv_strides_channels_last(cv_tensor *tensor, int64_t pixel_bytes) {
-    int64_t stride = cv_round_up(tensor->dims[1], cv_divide_up(pixel_bytes, (int64_t)convoy_dtype_size(tensor->dtype)));
-    tensor->strides[1] = 1;
-    for (int i = tensor->rank - 1; i > 1; i--) {
-        tensor->strides[i] = stride;
-        stride *= tensor->dims[i];
-    }
-    tensor->strides[0] = stride;
-}
-
 void cv_strides_following(cv_tensor *tensor, const cv_tensor *leader) {
     // An axis that the leader does not step along stays just inside the one before it.
     int64_t keys[CONVOY_MAX_RANK], key = INT64_MAX;

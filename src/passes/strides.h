@@ -8,8 +8,6 @@ bool cv_strides_after_view(const cv_op *view, const cv_tensor *input, cv_tensor 
 // The strides that the input of a Reshape or Transpose must have for its output to have the given ones.
 bool cv_strides_before_view(const cv_op *view, const cv_tensor *output, cv_tensor *input);
 
-// Channels innermost, and each pixel a multiple of `pixel_bytes` from the next.
-void cv_strides_channels_last(cv_tensor *tensor, int64_t pixel_bytes);
 // Dense, with the axes in the order in memory that they have in `leader`, which has the same rank.
 void cv_strides_following(cv_tensor *tensor, const cv_tensor *leader);
 

@@ -9,10 +9,8 @@ convoy_status cv_cpu_add_copy(const cv_problem *problem, cv_recipe *recipe, int 
 // The same elements as dense floats, with the channels innermost.
 static inline cv_tensor cv_cpu_channels_last(const cv_tensor *tensor) {
     cv_tensor copy = *tensor;
-    int64_t step = copy.dims[1];
-    copy.dtype = CONVOY_FLOAT32, copy.strides[1] = 1;
-    for (int i = copy.rank - 1; i > 1; i--) copy.strides[i] = step, step *= copy.dims[i];
-    copy.strides[0] = step;
+    copy.dtype = CONVOY_FLOAT32;
+    cv_strides_channels_last(&copy, 1);
     return copy;
 }
 

@@ -30,9 +30,7 @@ static int value_for(const cv_node *node, int tensor) {
 // Also sets the strides along axes of size 1, from which the libraries tell the layout.
 static cv_tensor laid_out(const cv_tensor *tensor, bool channels_last) {
     cv_tensor dense = cv_tensor_dense(tensor->dtype, tensor->rank, tensor->dims);
-    if (!channels_last) return dense;
-    for (int i = 2; i < dense.rank; i++) dense.strides[i] *= dense.dims[1];
-    dense.strides[1] = 1;
+    if (channels_last) cv_strides_channels_last(&dense, 1);
     return dense;
 }
 
