@@ -87,11 +87,10 @@ def input_dtype(info: onnxruntime.NodeArg) -> np.dtype[Any]:
     return np.dtype("float32" if name == "float" else name)
 
 
-def random_inputs(session: onnxruntime.InferenceSession, seed: int, batch: int = 1, size: int = 320) -> list[Array]:
-    """Noisy blocks, for any model. Sizes that it leaves open become `batch` for the first and `size` for the rest.
-
-    Later seeds give larger floats, since a detector that sees nothing in either input says much the same of both.
-    """
+def random_inputs(
+    session: onnxruntime.InferenceSession, seed: int, batch: int = 1, size: int = 320, gain: float = 1
+) -> list[Array]:
+    """Noisy blocks, for any model. Sizes that it leaves open become `batch` for the first and `size` for the rest."""
     generator = np.random.default_rng(seed)
     inputs = []
     for info in session.get_inputs():
@@ -100,7 +99,7 @@ def random_inputs(session: onnxruntime.InferenceSession, seed: int, batch: int =
         coarse = generator.standard_normal([-(-n // 32) if n > 4 else n for n in shape])
         values = coarse[np.ix_(*(np.arange(n) // (32 if n > 4 else 1) for n in shape))]
         values = values + generator.standard_normal(shape) / 2
-        inputs.append((values * seed**3 if dtype.kind == "f" else np.clip(values * 64 + 128, 0, 255)).astype(dtype))
+        inputs.append((values * gain if dtype.kind == "f" else np.clip(values * 64 + 128, 0, 255)).astype(dtype))
     return inputs
 
 

@@ -75,7 +75,9 @@ def prepare(case: Case, threads: int) -> None:
     stamp.unlink(missing_ok=True)
     if case.is_file:
         session = agreement.open_reference(case.model, threads)
-        inputs, others = (agreement.random_inputs(session, seed, case.batch) for seed in (1, 2))
+        inputs = agreement.random_inputs(session, 1, case.batch)
+        # Larger floats, since a detector that sees nothing in either input says much the same of both.
+        others = agreement.random_inputs(session, 2, case.batch, gain=8)
         if case.batch > 1 and inputs[0].shape[0] != case.batch:
             raise ValueError(f"the model fixes its batch size at {inputs[0].shape[0]}")
         reference = agreement.accurate_reference(case.model, threads)
