@@ -4,7 +4,7 @@ A case is NETWORK[:BATCH[,BATCH...]]. A network is a torchvision classifier, yol
 (which only the CPU's peers can run), or "suite" for the seven of docs/performance.md. Outputs are compared with ONNX
 Runtime's in fp32. The exit status is 1 if a case fails or Convoy's output disagrees.
 
-    python3 -m bench suite:1,8,64 --tune full
+    python3 -m bench suite:1,8,64 --also full
     python3 -m bench resnet50 model.onnx --device cpu --threads 2
 """
 
@@ -25,13 +25,18 @@ from typing import Any
 
 from bench import agreement
 from bench.cases import Case, parse_cases
-from bench.peer import CPU_PEERS, TORCH_PEERS
+from bench.peer import CPU_PEERS, GPU_PEERS, USUAL_GPU_PEERS
 from bench.worker import Result, Settings, Worker
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 CORES = len(os.sched_getaffinity(0))
 
 Row = dict[str, Any]
+# Further ways to run Convoy, as its options and its environment.
+VARIANTS: dict[str, tuple[list[str], dict[str, str]]] = {
+    "full": (["--tune=full"], {}),
+    "sm_86": ([], {"CONVOY_GPU_LIMIT": "sm_86"}),
+}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -42,9 +47,16 @@ def make_parser() -> argparse.ArgumentParser:
     add("--precision", choices=agreement.TOLERANCES, help="by default fp16 on a GPU and fp32 on the CPU")
     add("--tune", choices=("off", "quick", "full"), default="quick", help="Convoy's effort; by default quick")
     add(
+        "--also",
+        choices=VARIANTS,
+        action="append",
+        default=[],
+        help="also time Convoy with --tune full, or with only that architecture's features",
+    )
+    add(
         "--peers",
         metavar="NAME,...",
-        help=f"none, or some of\n  GPU: {', '.join(TORCH_PEERS)} (by default all but the last, which is slow)\n"
+        help=f"none, or some of\n  GPU: {', '.join(GPU_PEERS)} (by default all but the last two, which are slow)\n"
         f"  CPU: {', '.join(CPU_PEERS)} (by default those installed)",
     )
     add("--threads", type=int, default=CORES, metavar="N", help="for every runtime on the CPU; by default all")
@@ -70,21 +82,24 @@ def find_device(convoy: Path, name: str) -> dict[str, Any]:
 
 def choose_peers(text: str | None, on_cpu: bool) -> tuple[str, ...]:
     if text is None:
-        return tuple(filter(importlib.util.find_spec, CPU_PEERS)) if on_cpu else TORCH_PEERS[:-1]
-    known = CPU_PEERS if on_cpu else TORCH_PEERS
+        return tuple(filter(importlib.util.find_spec, CPU_PEERS)) if on_cpu else USUAL_GPU_PEERS
+    known = CPU_PEERS if on_cpu else GPU_PEERS
     peers = () if text == "none" else tuple(dict.fromkeys(text.split(",")))
     if not set(peers) <= set(known):
         raise argparse.ArgumentTypeError(f"the peers on this device are {', '.join(known)}")
     return peers
 
 
-def time_convoy(case: Case, settings: Settings, options: argparse.Namespace) -> Result:
+def time_convoy(case: Case, settings: Settings, options: argparse.Namespace, cache: str, variant: str = "") -> Result:
+    extra, variables = VARIANTS.get(variant, ([], {}))
+    environment = os.environ | variables | {"CONVOY_CACHE_DIR": cache}
     with tempfile.TemporaryDirectory() as outputs:
         command = [options.convoy, "bench", case.model, "--json", f"--output={outputs}", f"--tune={options.tune}"]
         command += [f"--{name}={getattr(settings, name)}" for name in ("device", "precision", "threads", "seconds")]
         command += [f"--input={path}" for path in agreement.array_paths(case.folder, "input")]
+        command += options.convoy_options + extra
         try:
-            run = subprocess.run(command + options.convoy_options, stdout=subprocess.PIPE, timeout=options.timeout)
+            run = subprocess.run(command, stdout=subprocess.PIPE, env=environment, timeout=options.timeout)
         except subprocess.TimeoutExpired:
             return {"failure": "it took longer than --timeout"}
         if run.returncode:
@@ -97,8 +112,11 @@ def compare(worker: Worker, settings: Settings, options: argparse.Namespace) -> 
     if worker.failure:
         return row | {"failure": worker.failure}
     row["peers"] = peers = worker.time_peers(time.monotonic() + options.timeout)
-    row["convoy"] = convoy = time_convoy(worker.case, settings, options)
-    row["agrees"] = convoy.get("error", math.inf) <= agreement.TOLERANCES[settings.precision]
+    with tempfile.TemporaryDirectory() as cache:  # so that no case gains from another's tuning
+        row["convoy"] = convoy = time_convoy(worker.case, settings, options, cache)
+        row["also"] = also = {name: time_convoy(worker.case, settings, options, cache, name) for name in options.also}
+    errors = [result.get("error", math.inf) for result in (convoy, *also.values())]
+    row["agrees"] = max(errors) <= agreement.TOLERANCES[settings.precision]
     times = {name: peer["median_us"] for name, peer in peers.items() if "median_us" in peer}
     if times and row["agrees"]:  # a wrong answer has no speed
         row["best_peer"] = best = min(times, key=times.__getitem__)
@@ -125,7 +143,7 @@ def run_cases(cases: list[Case], settings: Settings, options: argparse.Namespace
 def format_row(row: Row, settings: Settings) -> str:
     if "failure" in row:
         return f"{row['case']:<24}FAILED: {row['failure']}"
-    results = {"convoy": row["convoy"], **row["peers"]}
+    results = {"convoy": row["convoy"], **row["also"], **row["peers"]}
     line = f"{row['case']:<24}" + "".join(f"{r.get('median_us', math.nan):>13.1f}" for r in results.values())
     line += f"{row['ratio']:>8.2f}x" if "ratio" in row else f"{'-':>9}"
     line += f"{row['convoy'].get('error', math.nan):>9.1e}{row['convoy'].get('launches', '-'):>9}"
@@ -171,7 +189,7 @@ def main() -> int:
 
     if not options.json:
         print(f"{device['description']}, {precision}, --tune {options.tune}" + f", {options.threads} threads" * on_cpu)
-        names = "".join(f"{name:>13}" for name in ("convoy", *peers))
+        names = "".join(f"{name:>13}" for name in ("convoy", *options.also, *peers))
         print(f"{'microseconds a run':<24}{names}{'ratio':>9}{'error':>9}{'launches':>9}", flush=True)
     rows = []
     for row in run_cases(cases, settings, options):

@@ -1,19 +1,17 @@
-"""Times convoy.torch's convolutions and gradients on the CPU beside PyTorch's own, in fp32.
+"""Times convoy.torch's convolutions and gradients beside PyTorch's own. A ratio is PyTorch's time over Convoy's.
 
-Usage: PYTHONPATH=build/python python3 -m bench.convolutions. A ratio is PyTorch's time over Convoy's.
+Usage: PYTHONPATH=build/python python3 -m bench.convolutions [--device cuda:0]
 """
 
-import statistics
-import time
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 
 import torch
 from torch import Tensor
 
 import convoy.torch
-from bench import agreement
+from bench import timing
 
 DIRECTIONS = ("forward", "data", "weights")
 
@@ -39,19 +37,7 @@ LAYERS = {
 }
 
 
-def measure(compute: Callable[[], Tensor]) -> tuple[float, Tensor]:
-    """The median of the seconds that it takes, and the result."""
-    result, times, end = compute(), list[float](), time.perf_counter() + 0.3
-    while len(times) < 5 or time.perf_counter() < end:
-        start = time.perf_counter()
-        compute()
-        times.append(time.perf_counter() - start)
-    time.sleep(0.05)  # until this side's threads have stopped spinning
-    return statistics.median(times), result
-
-
-def prepare(functions: ModuleType, layer: Layer, operands: list[Tensor], direction: str) -> Callable[[], Tensor]:
-    convolve = getattr(functions, f"conv{len(layer.x) - 2}d")
+def prepare(convolve: Callable[..., Tensor], layer: Layer, operands: list[Tensor], direction: str) -> timing.Compute:
     geometry = None, layer.stride, layer.weights[-1] // 2, 1, layer.x[1] // layer.weights[1]
     if direction == "forward":
         return lambda: convolve(*operands, *geometry)
@@ -62,30 +48,27 @@ def prepare(functions: ModuleType, layer: Layer, operands: list[Tensor], directi
     return lambda: torch.autograd.grad(y, wanted, dy, retain_graph=True)[0]
 
 
-def compare(layer: Layer, operands: list[Tensor], direction: str) -> tuple[float, float]:
-    (theirs, expected), (ours, actual) = (
-        measure(prepare(functions, layer, operands, direction)) for functions in (torch.nn.functional, convoy.torch)
-    )
-    if agreement.relative_error(actual.numpy(), expected.numpy()) > agreement.TOLERANCES["fp32"]:
-        raise SystemExit(f"{layer}, {direction}: the results disagree")
-    return ours, theirs / ours
+def compare(timer: timing.Timer, layer: Layer, operands: list[Tensor], direction: str) -> tuple[float, float]:
+    name = f"conv{len(layer.x) - 2}d"
+    ours = functools.partial(getattr(convoy.torch, name), options=convoy.torch.Options(search="quick"))
+    theirs = getattr(torch.nn.functional, name)
+    return timer.compare(prepare(ours, layer, operands, direction), prepare(theirs, layer, operands, direction))
 
 
 def main() -> None:
-    torch.manual_seed(0)
-    print(" " * 30, *(f"{direction:>17}" for direction in DIRECTIONS))
-    ratios = []
+    timer = timing.Timer(__doc__)
+    print(" " * 30, *(f"{direction:>19}" for direction in DIRECTIONS))
+    table = {}
     for name, layer in LAYERS.items():
-        operands = [torch.randn(layer.x), torch.randn(layer.weights)]
+        operands = [timer.random(layer.x), timer.random(layer.weights) / 16]
         layouts = {name: operands}
-        if len(layer.x) == 4:
-            layouts[f"{name}, channels last"] = [each.to(memory_format=torch.channels_last) for each in operands]
-        for label, laid_out in layouts.items():
-            results = [compare(layer, laid_out, direction) for direction in DIRECTIONS]
-            print(f"{label:30}", *(f"{1e3 * seconds:7.2f} ms {ratio:5.2f}x" for seconds, ratio in results), flush=True)
-            ratios.append([ratio for _, ratio in results])
-    for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", min)):
-        print(f"{label:30}", *(f"{summary(column):16.2f}x" for column in zip(*ratios, strict=True)))
+        if form := {4: torch.channels_last, 5: torch.channels_last_3d}.get(len(layer.x)):
+            layouts[f"{name}, channels last"] = [each.to(memory_format=form) for each in operands]
+        for label in filter(timer.wants, layouts):
+            results = [compare(timer, layer, layouts[label], direction) for direction in DIRECTIONS]
+            print(f"{label:30}", *(timing.cell(*result) for result in results), flush=True)
+            table[label] = [ratio for _, ratio in results]
+    timing.report(table)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from bench.agreement import Array
 
-TORCH_PEERS = ("eager", "graph", "cudnn", "compile", "max-autotune")
+USUAL_GPU_PEERS = ("eager", "graph", "cudnn", "compile")
+GPU_PEERS = (*USUAL_GPU_PEERS, "max-autotune", "jax")  # these two are slow to build
 CPU_PEERS = ("onnxruntime", "openvino")
 
 
@@ -15,6 +16,7 @@ class Peer:
 
     sample: Callable[[], float]  # runs it, and gives the microseconds for each run
     outputs: Callable[[], list[Array]]
+    memory_bytes: int | None = None  # on the device, for its weights and a run
 
 
 # A peer's maker first does the work that other processes may run beside. It calls this before it tunes or times

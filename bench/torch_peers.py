@@ -73,7 +73,7 @@ def compile_network(model: nn.Module, max_autotune: bool, await_turn: AwaitTurn)
     return torch.compile(model, mode="max-autotune-no-cudagraphs", dynamic=False)
 
 
-def timed(run: Callable[[], object], output: Callable[[], Tensor]) -> Peer:
+def timed(run: Callable[[], object], output: Callable[[], Tensor], memory_bytes: int | None = None) -> Peer:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
 
     def sample() -> float:
@@ -84,7 +84,7 @@ def timed(run: Callable[[], object], output: Callable[[], Tensor]) -> Peer:
         end.synchronize()
         return start.elapsed_time(end) * 1000 / BURST
 
-    return Peer(sample, lambda: [output().float().cpu().numpy()])
+    return Peer(sample, lambda: [output().float().cpu().numpy()], memory_bytes)
 
 
 class Replay:
@@ -100,6 +100,8 @@ class Replay:
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph):
             self.output = network(x)
+        segments = torch.cuda.memory_snapshot()
+        self.pool_bytes = sum(s["total_size"] for s in segments if s["segment_pool_id"] == self.graph.pool())
 
 
 class TorchPeers:
@@ -124,4 +126,5 @@ class TorchPeers:
         if name == "eager":
             return timed(lambda: network(self.x), lambda: network(self.x))
         replay = Replay(fuse_cudnn(copy.deepcopy(self.model)) if name == "cudnn" else network, self.x)
-        return timed(replay.graph.replay, lambda: replay.output)
+        weight_bytes = sum(weight.nbytes for weight in self.model.parameters())
+        return timed(replay.graph.replay, lambda: replay.output, weight_bytes + replay.pool_bytes)

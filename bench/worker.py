@@ -18,7 +18,7 @@ from bench.peer import CPU_PEERS, AwaitTurn, Peer
 FEWEST_SAMPLES = 9
 WARM_UP_SHARE = 0.2  # as in `convoy bench`
 
-Result = dict[str, Any]  # median_us and error, or failure
+Result = dict[str, Any]  # median_us, error and memory_bytes, or failure
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def take_samples(peer: Peer, seconds: float, fewest: int) -> list[float]:
 def measure(peer: Peer, case: Case, seconds: float) -> Result:
     take_samples(peer, seconds * WARM_UP_SHARE, 1)
     median = statistics.median(take_samples(peer, seconds, FEWEST_SAMPLES))
-    return {"median_us": median, "error": case.error(peer.outputs())}
+    return {"median_us": median, "error": case.error(peer.outputs()), "memory_bytes": peer.memory_bytes}
 
 
 def peer_maker(case: Case, settings: Settings, await_turn: AwaitTurn) -> Callable[[str], Peer]:
@@ -60,7 +60,16 @@ def peer_maker(case: Case, settings: Settings, await_turn: AwaitTurn) -> Callabl
         raise ValueError("PyTorch cannot run an ONNX file; name a network, or give --peers none")
     from bench.torch_peers import TorchPeers  # only these peers need PyTorch
 
-    return functools.partial(TorchPeers(case, settings.device, settings.precision).make, await_turn=await_turn)
+    torch_peers = TorchPeers(case, settings.device, settings.precision)
+
+    def on_gpu(name: str) -> Peer:
+        if name != "jax":
+            return torch_peers.make(name, await_turn)
+        from bench import jax_peer
+
+        return jax_peer.make(case, settings.precision, await_turn)
+
+    return on_gpu
 
 
 def work(case: Case, settings: Settings, parent: Connection) -> None:

@@ -65,7 +65,29 @@ void print_plan_summary(const convoy_plan_info *plan) {
            (double)plan->weight_bytes / 1e6, (double)plan->arena_bytes / 1e6);
 }
 
+// The most launches that the schedule puts one after another.
+static int longest_chain(const convoy_plan_info *plan) {
+    int *on_stream = allocate(plan->streams, sizeof(int)), *at_event = allocate(plan->step_count, sizeof(int));
+    int longest = 0;
+    for (const convoy_step_info *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        int *length = &on_stream[step->stream];
+        if (step->kind == CONVOY_STEP_LAUNCH)
+            *length += !step->beside;
+        else if (step->kind == CONVOY_STEP_RECORD)
+            at_event[step->event] = *length;
+        else if (at_event[step->event] > *length)
+            *length = at_event[step->event];
+        if (*length > longest) longest = *length;
+    }
+    free(on_stream);
+    free(at_event);
+    return longest;
+}
+
 json_t *plan_summary_json(const convoy_plan_info *plan) {
-    return json_pack("{s:i, s:i, s:I, s:I}", "launches", plan->launches, "streams", plan->streams, "arena_bytes",
+    double flops = 0, bytes = 0;
+    for (int i = 0; i < plan->step_count; i++) flops += plan->steps[i].flops, bytes += plan->steps[i].bytes;
+    return json_pack("{s:i, s:i, s:i, s:f, s:f, s:I, s:I}", "launches", plan->launches, "streams", plan->streams,
+                     "chain", longest_chain(plan), "flops", flops, "moved_bytes", bytes, "arena_bytes",
                      (json_int_t)plan->arena_bytes, "weight_bytes", (json_int_t)plan->weight_bytes);
 }
