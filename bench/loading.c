@@ -41,28 +41,41 @@ static double time_run(convoy_model *model, const convoy_shape *shape, const voi
     return milliseconds() - start;
 }
 
+static double time_planning(convoy_model *model, const convoy_shape *shape) {
+    double start = milliseconds();
+    convoy_loan *loan;
+    require(convoy_model_borrow(model, shape, NULL, NULL, &loan) == CONVOY_OK, NULL);
+    require(convoy_model_give_back(loan) == CONVOY_OK, NULL);
+    return milliseconds() - start;
+}
+
 static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void report(const char *what, double *times, int count) {
+    qsort(times + 1, (size_t)count - 1, sizeof *times, ascending); // the first run is not that of a new shape
+    printf("%s %.1f ms (the median of %d), and at most %.1f ms\n", what, times[count / 2], count - 1, times[count - 1]);
 }
 
 static void measure_shapes(convoy_model *model, convoy_signature signature) {
     const convoy_shape declared = signature.inputs[0].shape;
     int count = declared.dims[declared.rank - 1] < 0 ? SHAPES : MOST_BATCH;
     convoy_output *outputs = calloc((size_t)signature.output_count, sizeof *outputs);
-    double costs[SHAPES];
+    double planning[SHAPES], excess[SHAPES];
     for (int i = 0; i < count; i++) {
         convoy_shape shape = shape_number(declared, i);
         size_t elements = 1;
         for (int axis = 0; axis < shape.rank; axis++) elements *= (size_t)shape.dims[axis];
         void *input = calloc(elements, convoy_dtype_size(signature.inputs[0].dtype));
         require(input && outputs, "out of memory");
-        costs[i] = time_run(model, &shape, input, outputs);
-        costs[i] -= time_run(model, &shape, input, outputs);
+        planning[i] = time_planning(model, &shape);
+        excess[i] = time_run(model, &shape, input, outputs);
+        excess[i] -= time_run(model, &shape, input, outputs);
         free(input);
     }
-    qsort(costs + 1, (size_t)count - 1, sizeof *costs, ascending); // the first run is not that of a new shape
-    printf("a new shape costs %.1f ms beyond its run (the median of %d), and at most %.1f ms\n", costs[count / 2],
-           count - 1, costs[count - 1]);
+    report("a new shape is ready to run in", planning, count);
+    report("its first run, on fresh memory, takes longer than its second by", excess, count);
     for (int i = 0; i < signature.output_count; i++) free(outputs[i].data);
     free(outputs);
 }

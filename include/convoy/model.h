@@ -10,7 +10,7 @@ typedef struct convoy_plan convoy_plan;
 typedef struct convoy_context convoy_context;
 
 typedef enum convoy_tune {
-    CONVOY_TUNE_QUICK, // on a GPU, times the few most promising kernels for each layer; on the CPU, as off
+    CONVOY_TUNE_QUICK, // on a GPU, times the few most promising kernels for each layer; on the CPU, none
     CONVOY_TUNE_OFF,   // times nothing, and so makes the same choices on every run
     CONVOY_TUNE_FULL,
 } convoy_tune;
@@ -91,8 +91,8 @@ typedef struct convoy_output {
 } convoy_output;
 
 // Runs from host memory, on inputs of any shapes that the model allows; `shapes` is as for convoy_plan_create. A new
-// shape runs at once, untuned, on kernels that all shapes share. On a GPU, a shape that recurs is then tuned in the
-// background, unless tuning is off; its results may change in their last bits when that is done.
+// shape runs at once, untuned, on kernels that all shapes share. Unless tuning is off, a shape that recurs then gets
+// better ones in the background; its results may change in their last bits when that is done.
 CONVOY_API convoy_status convoy_model_run(convoy_model *model, const convoy_shape *shapes, const void *const *inputs,
                                           convoy_output *outputs);
 

@@ -90,6 +90,21 @@ static bool has_known_inputs(const cv_graph *graph, const cv_node *node) {
     return true;
 }
 
+// A constant that was repeated for each picture of a batch, as a detector's queries are, is no weight. Folding much
+// work on it would hold up every new shape for longer than all of its runs are likely to.
+static bool is_left_to_the_run(const cv_graph *graph, const cv_node *node, const cv_tensor *output) {
+    const double most_steps = 0x1p23;
+    if (node->op.kind != CV_OP_CONV || cv_reference_steps(graph, node, output) <= most_steps) return false;
+    const cv_value *x = cv_node_input(graph, node, CV_CONV_X);
+    int64_t images = x->tensor.dims[0], bytes = cv_tensor_bytes(&x->tensor);
+    for (int64_t period = 1; bytes && period <= images / 2; period++) {
+        int64_t shift = bytes / images * period;
+        if (images % period == 0 && !memcmp(x->constant, (const char *)x->constant + shift, (size_t)(bytes - shift)))
+            return true;
+    }
+    return false;
+}
+
 static convoy_status compute_constants(const cv_graph *graph, const cv_node *node, const cv_array *outputs) {
     cv_array *inputs = calloc((size_t)node->input_count, sizeof *inputs);
     if (!inputs) return CV_OUT_OF_MEMORY();
@@ -133,7 +148,9 @@ convoy_status cv_graph_add_node(cv_graph *graph, cv_node *node) {
     cv_tensor tensors[CV_MAX_OUTPUTS];
     CV_TRY(cv_node_infer(graph, node, tensors));
     for (int i = node->output_count; i < CV_MAX_OUTPUTS; i++) node->outputs[i] = CV_NONE;
-    if (cv_tensor_elements(tensors) == 0 || has_known_inputs(graph, node)) return fold(graph, node, tensors);
+    if (cv_tensor_elements(tensors) == 0 ||
+        (has_known_inputs(graph, node) && !is_left_to_the_run(graph, node, tensors)))
+        return fold(graph, node, tensors);
 
     cv_node copy = *node;
     copy.inputs = keep_copy(graph, node->inputs, (size_t)node->input_count * sizeof(int));

@@ -77,8 +77,8 @@ convoy_status cv_graph_add_input(cv_graph *graph, const char *name, const cv_ten
 convoy_status cv_graph_add_constant(cv_graph *graph, const cv_tensor *tensor, const void *data, int *value);
 
 // Appends a copy of `node`, its inputs and its formula, checks it by its shape rule and fills in `node->outputs`. An
-// output_count of 0 means 1. If every input is constant, it computes the outputs as constants and adds no node.
-// Empty outputs are constants too, and an empty input counts as one.
+// output_count of 0 means 1. If every input is constant, it computes the outputs as constants and adds no node, except
+// for a large convolution of repeated images. Empty outputs are constants too, and an empty input counts as one.
 convoy_status cv_graph_add_node(cv_graph *graph, cv_node *node);
 
 // Drops the nodes that no output depends on, and restores the nodes' order after a pass has rewired them. It goes

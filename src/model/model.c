@@ -20,8 +20,6 @@ static convoy_status open_device(convoy_model *model) {
     model->target = *cv_device_target(model->device);
     if (!model->target.is_gpu && model->options.threads && model->options.threads < model->target.processors)
         model->target.processors = model->options.threads;
-    // The CPU's estimates come within a few percent of what a short search finds, which takes many times a load.
-    if (!model->target.is_gpu && model->options.tune == CONVOY_TUNE_QUICK) model->options.tune = CONVOY_TUNE_OFF;
     CV_TRY(cv_weights_create(model->device, &model->weights));
     return cv_plan_cache_create(model);
 }

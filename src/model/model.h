@@ -33,7 +33,8 @@ struct convoy_plan {
 };
 
 typedef enum cv_plan_effort {
-    CV_PLAN_GENERAL,       // at once: nothing is timed, and the kernels are those that other shapes use
+    CV_PLAN_GENERAL,       // at once: nothing is timed, and the kernels and packings are those that other shapes use
+    CV_PLAN_ESTIMATED,     // the same, but with the cost model's own choices
     CV_PLAN_TUNED,         // as the model's options say
     CV_PLAN_TUNED_QUIETLY, // the same, but nobody waits for it, so it reports no progress
 } cv_plan_effort;

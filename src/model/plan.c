@@ -66,13 +66,15 @@ convoy_status cv_model_finish_plan(convoy_plan *plan, cv_plan_effort effort) {
     convoy_model *model = plan->model;
     const cv_pass_options passes = {.target = &model->target, .precision = model->options.precision};
     CV_TRY(cv_passes_run(&plan->graph, &passes));
-    bool general = effort == CV_PLAN_GENERAL;
+    bool general = effort == CV_PLAN_GENERAL || effort == CV_PLAN_ESTIMATED;
+    // The CPU's estimates come within a few percent of what a short search finds, which takes many times a load.
+    bool searches = !general && (model->target.is_gpu || model->options.tune == CONVOY_TUNE_FULL);
     cv_tune_options options = {.target = &model->target,
                                .device = model->device,
-                               .effort = general ? CONVOY_TUNE_OFF : model->options.tune,
+                               .effort = searches ? model->options.tune : CONVOY_TUNE_OFF,
                                .general = general};
     // What is loaded depends on what ran before, and with tuning off the choices must not.
-    options.prefers_loaded = general && model->target.is_gpu && model->options.tune != CONVOY_TUNE_OFF;
+    if (effort == CV_PLAN_GENERAL && model->options.tune != CONVOY_TUNE_OFF) options.loaded = model->weights;
     if (effort == CV_PLAN_TUNED)
         options.progress = (cv_progress){model->options.progress, model->options.progress_user};
     if (!general) pthread_mutex_lock(&model->tuning);

@@ -11,6 +11,9 @@ enum {
     RECURRING_RUNS = 4,  // fewer speed a shape up sooner, and spend tuning on more shapes that never come back
 };
 
+// About what packing a model's weights anew costs. Less repacks more often, and keeps more copies of them.
+static const double bearable_microseconds = 100e3;
+
 typedef enum standing { GENERAL, TUNING_TRIED, PREPARED } standing;
 
 typedef struct entry {
@@ -18,15 +21,17 @@ typedef struct entry {
     cv_context_pool contexts;
     standing standing;
     int64_t runs;
-    int users; // the cache itself, runs in progress and the tuner
+    double forgone_microseconds; // in each run, for having started at once
+    int users;                   // the cache itself, runs in progress and the tuner
     struct entry *next;
 } entry;
 
 typedef struct cv_plan_cache {
-    pthread_mutex_t lock; // over the entries too, and never held while a plan is made, run or destroyed
-    entry *entries;       // the most recently used first
-    cv_loan *captured;    // never lent again
-    bool is_tuning;       // in the background
+    pthread_mutex_t lock;        // over the entries too, and never held while a plan is made, run or destroyed
+    entry *entries;              // the most recently used first
+    cv_loan *captured;           // never lent again
+    double forgone_microseconds; // by the runs of all shapes, since one was last planned in the background
+    bool is_tuning;              // in the background
     pthread_cond_t tuning_ended;
 } cache;
 
@@ -139,13 +144,17 @@ static void insert(convoy_model *model, entry *fresh) {
 // Makes a plan with one context, so that its first run has nothing left to set up. Release it after a failure too.
 static convoy_status add(convoy_model *model, const convoy_shape *shapes, const void *const *inputs, standing kind,
                          entry **added) {
-    static const cv_plan_effort efforts[] = {
-        [GENERAL] = CV_PLAN_GENERAL, [TUNING_TRIED] = CV_PLAN_TUNED_QUIETLY, [PREPARED] = CV_PLAN_TUNED};
+    // CPU kernels always take their sizes as arguments, and a search would take the very cores that the runs need.
+    const cv_plan_effort efforts[] = {[GENERAL] = CV_PLAN_GENERAL,
+                                      [TUNING_TRIED] = model->target.is_gpu ? CV_PLAN_TUNED_QUIETLY : CV_PLAN_ESTIMATED,
+                                      [PREPARED] = CV_PLAN_TUNED};
     entry *fresh = *added = malloc(sizeof *fresh);
     if (!fresh) return CV_OUT_OF_MEMORY();
     *fresh = (entry){
         .key = key_of(model, shapes, inputs), .contexts.lock = PTHREAD_MUTEX_INITIALIZER, .standing = kind, .users = 1};
     CV_TRY(cv_model_plan(model, shapes, inputs, efforts[kind], &fresh->contexts.plan));
+    const cv_recipe_list *recipes = &fresh->contexts.plan->recipes;
+    for (int i = 0; i < recipes->count; i++) fresh->forgone_microseconds += recipes->items[i].forgone_microseconds;
     cv_loan *first;
     CV_TRY(cv_context_pool_take(&fresh->contexts, NULL, &first));
     CV_TRY(cv_context_pool_put(&fresh->contexts, first));
@@ -187,14 +196,18 @@ static void *tune_in_background(void *argument) {
     return NULL;
 }
 
-// Called with the lock held. One shape is tuned at a time; another's turn comes with one of its later runs. CPU kernels
-// always take their sizes as arguments, and a search would take the very cores that the runs need.
+// Called with the lock held. One shape is tuned at a time; another's turn comes with one of its later runs.
 static void count_run(convoy_model *model, entry *used) {
-    if (++used->runs < RECURRING_RUNS || used->standing != GENERAL || model->cache->is_tuning || model->frozen ||
-        !model->target.is_gpu || model->options.tune == CONVOY_TUNE_OFF)
+    cache *plans = model->cache;
+    if (used->standing != GENERAL || model->frozen || model->options.tune == CONVOY_TUNE_OFF) return;
+    plans->forgone_microseconds += used->forgone_microseconds;
+    bool is_due =
+        model->target.is_gpu ? ++used->runs >= RECURRING_RUNS : plans->forgone_microseconds > bearable_microseconds;
+    if (!is_due || plans->is_tuning) return;
+    if (!(model->target.is_gpu ? cv_thread_start : cv_thread_start_brief)("convoy-tuner", tune_in_background, used))
         return;
-    if (!cv_thread_start("convoy-tuner", tune_in_background, used)) return;
-    model->cache->is_tuning = true;
+    plans->is_tuning = true;
+    plans->forgone_microseconds = 0;
     used->standing = TUNING_TRIED;
     used->users++;
 }

@@ -28,7 +28,8 @@ typedef struct entry {
 struct cv_weights {
     cv_device *device;
     convoy_stream stream;
-    pthread_mutex_t lock;
+    pthread_mutex_t packing; // while a block is made, which a plan that needs nothing new does not wait for
+    pthread_mutex_t lock;    // over the rest
     block *blocks;
     CV_LIST(entry) entries;
     cv_index index; // of the first `index.count` entries
@@ -46,7 +47,8 @@ convoy_status cv_weights_create(cv_device *device, cv_weights **weights) {
         cv_stream_release(stream);
         return CV_OUT_OF_MEMORY();
     }
-    **weights = (cv_weights){.device = device, .stream = stream, .lock = PTHREAD_MUTEX_INITIALIZER};
+    **weights = (cv_weights){
+        .device = device, .stream = stream, .packing = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
     return CONVOY_OK;
 }
 
@@ -79,6 +81,7 @@ void cv_weights_destroy(cv_weights *weights) {
     if (!weights) return;
     cv_weights_trim(weights);
     cv_stream_release(weights->stream);
+    pthread_mutex_destroy(&weights->packing);
     pthread_mutex_destroy(&weights->lock);
     free(weights->entries.items);
     free(weights->index.slots);
@@ -99,13 +102,17 @@ cv_packing cv_packing_of_constant(const cv_graph *graph, int value) {
                         .sources = {value}};
 }
 
+static convoy_status update_index(cv_weights *weights) {
+    for (int i = weights->index.count; i < weights->entries.count; i++)
+        CV_TRY(cv_index_set(&weights->index, weights->entries.items[i].key, i));
+    return CONVOY_OK;
+}
+
 static convoy_status prepare(cv_weights *weights, const cv_graph *graph) {
     if (weights->graph_serial != graph->serial || !graph->serial) weights->contents.count = 0;
     weights->graph_serial = graph->serial;
     while (weights->contents.count < graph->values.count) CV_TRY(CV_APPEND(&weights->contents, (cv_hash){0}));
-    for (int i = weights->index.count; i < weights->entries.count; i++)
-        CV_TRY(cv_index_set(&weights->index, weights->entries.items[i].key, i));
-    return CONVOY_OK;
+    return update_index(weights);
 }
 
 static cv_hash content_of(cv_weights *weights, const cv_graph *graph, int number) {
@@ -127,13 +134,17 @@ static cv_hash key_of(cv_weights *weights, const cv_graph *graph, const cv_packi
 
 typedef struct missing {
     const cv_packing *packing;
+    cv_hash key;
     int64_t offset, bytes;
 } missing;
 
-// The packings that go into the next block. Their entries are the last ones, and have no block yet.
+// One call of cv_weights_hold.
 typedef struct batch {
     const cv_graph *graph;
-    CV_LIST(missing) packings;
+    cv_weight *wanted;
+    cv_hash *keys;
+    int count;
+    CV_LIST(missing) packings; // those that go into the next block
     int64_t bytes;
     char *host;
     atomic_bool lacked_memory;
@@ -172,56 +183,97 @@ static convoy_status fill_block(const cv_weights *weights, batch *pending, char 
     return status;
 }
 
-static convoy_status upload(cv_weights *weights, batch *pending) {
-    if (!pending->packings.count) return CONVOY_OK;
+// Called with the lock held.
+static convoy_status hold_present(cv_weights *weights, const batch *pending, bool *lacks_any) {
+    CV_TRY(update_index(weights));
+    *lacks_any = false;
+    for (int i = 0; i < pending->count; i++) {
+        cv_weight *wanted = &pending->wanted[i];
+        int found = wanted->block ? CV_NONE : cv_index_find(&weights->index, pending->keys[i]);
+        *lacks_any |= !wanted->block && found < 0;
+        if (found < 0) continue;
+        wanted->block = weights->entries.items[found].block;
+        wanted->address = wanted->block->memory + weights->entries.items[found].offset;
+        wanted->block->holders++;
+    }
+    return CONVOY_OK;
+}
+
+// Takes the block even if it fails.
+static convoy_status publish(cv_weights *weights, const batch *pending, block *fresh, bool *lacks_any) {
+    pthread_mutex_lock(&weights->lock);
+    fresh->next = weights->blocks;
+    weights->blocks = fresh;
+    convoy_status status = CONVOY_OK;
+    for (int i = 0; i < pending->packings.count && status == CONVOY_OK; i++)
+        status = CV_APPEND(&weights->entries,
+                           (entry){pending->packings.items[i].key, fresh, pending->packings.items[i].offset});
+    if (status == CONVOY_OK) status = hold_present(weights, pending, lacks_any);
+    pthread_mutex_unlock(&weights->lock);
+    return status;
+}
+
+static convoy_status choose_next_block(batch *pending) {
+    cv_index chosen = {0};
+    convoy_status status = CONVOY_OK;
+    pending->packings.count = 0, pending->bytes = 0;
+    for (int i = 0; i < pending->count && status == CONVOY_OK; i++) {
+        if (pending->wanted[i].block || cv_index_find(&chosen, pending->keys[i]) >= 0) continue;
+        const cv_packing *packing = &pending->wanted[i].packing;
+        int64_t bytes = cv_round_up(cv_larger(packing->bytes, 1), CV_BUFFER_ALIGNMENT);
+        if (pending->bytes && pending->bytes + bytes > BLOCK_BYTES) break;
+        status = CV_APPEND(&pending->packings, (missing){packing, pending->keys[i], pending->bytes, bytes});
+        if (status == CONVOY_OK) status = cv_index_set(&chosen, pending->keys[i], i);
+        pending->bytes += bytes;
+    }
+    free(chosen.slots);
+    return status;
+}
+
+static convoy_status make_block(cv_weights *weights, batch *pending, bool *lacks_any) {
+    CV_TRY(choose_next_block(pending));
     block *fresh = calloc(1, sizeof *fresh);
     if (!fresh) return CV_OUT_OF_MEMORY();
     void *memory = NULL;
     convoy_status status = convoy_memory_allocate(weights->stream, (size_t)pending->bytes, &memory);
-    *fresh = (block){.memory = memory, .next = weights->blocks};
-    weights->blocks = fresh;
-    CV_TRY(status);
-    CV_TRY(fill_block(weights, pending, memory));
-    for (; pending->packings.count; pending->packings.count--)
-        weights->entries.items[weights->entries.count - pending->packings.count].block = fresh;
-    pending->bytes = 0;
-    return CONVOY_OK;
+    if (status == CONVOY_OK) status = fill_block(weights, pending, fresh->memory = memory);
+    if (status == CONVOY_OK) return publish(weights, pending, fresh, lacks_any);
+    convoy_memory_free(weights->stream.device, memory);
+    free(fresh);
+    return status;
 }
 
-static convoy_status add_if_missing(cv_weights *weights, batch *pending, const cv_packing *packing) {
-    cv_hash key = key_of(weights, pending->graph, packing);
-    if (cv_index_find(&weights->index, key) >= 0) return CONVOY_OK;
-    int64_t bytes = cv_round_up(cv_larger(packing->bytes, 1), CV_BUFFER_ALIGNMENT);
-    if (pending->bytes + bytes > BLOCK_BYTES) CV_TRY(upload(weights, pending));
-    CV_TRY(CV_APPEND(&weights->entries, (entry){.key = key, .offset = pending->bytes}));
-    CV_TRY(CV_APPEND(&pending->packings, (missing){packing, pending->bytes, bytes}));
-    pending->bytes += bytes;
-    return cv_index_set(&weights->index, key, weights->entries.count - 1);
-}
-
-static convoy_status add_missing(cv_weights *weights, const cv_graph *graph, const cv_weight *wanted, int count) {
-    batch pending = {.graph = graph};
-    convoy_status status = prepare(weights, graph);
-    for (int i = 0; i < count && status == CONVOY_OK; i++)
-        status = add_if_missing(weights, &pending, &wanted[i].packing);
-    if (status == CONVOY_OK) status = upload(weights, &pending);
-    free(pending.packings.items);
-    int made = weights->entries.count;
-    while (made && !weights->entries.items[made - 1].block) made--;
-    if (status != CONVOY_OK) forget_entries_from(weights, made);
+static convoy_status look_up(cv_weights *weights, const batch *pending, bool *lacks_any) {
+    pthread_mutex_lock(&weights->lock);
+    convoy_status status = prepare(weights, pending->graph);
+    for (int i = 0; i < pending->count && status == CONVOY_OK; i++)
+        pending->keys[i] = key_of(weights, pending->graph, &pending->wanted[i].packing);
+    if (status == CONVOY_OK) status = hold_present(weights, pending, lacks_any);
+    pthread_mutex_unlock(&weights->lock);
     return status;
 }
 
 convoy_status cv_weights_hold(cv_weights *weights, const cv_graph *graph, cv_weight *wanted, int count) {
-    pthread_mutex_lock(&weights->lock);
-    convoy_status status = add_missing(weights, graph, wanted, count);
-    for (int i = 0; i < count && status == CONVOY_OK; i++) {
-        const entry *found =
-            &weights->entries.items[cv_index_find(&weights->index, key_of(weights, graph, &wanted[i].packing))];
-        wanted[i].address = found->block->memory + found->offset;
-        wanted[i].block = found->block;
-        found->block->holders++;
+    batch pending = {.graph = graph, .wanted = wanted, .keys = calloc((size_t)count, sizeof(cv_hash)), .count = count};
+    bool lacks_any = false;
+    convoy_status status = pending.keys ? look_up(weights, &pending, &lacks_any) : CV_OUT_OF_MEMORY();
+    while (status == CONVOY_OK && lacks_any) {
+        pthread_mutex_lock(&weights->packing);
+        status = look_up(weights, &pending, &lacks_any); // another thread may have made them meanwhile
+        if (status == CONVOY_OK && lacks_any) status = make_block(weights, &pending, &lacks_any);
+        pthread_mutex_unlock(&weights->packing);
     }
+    free(pending.packings.items);
+    free(pending.keys);
+    return status;
+}
+
+convoy_status cv_weights_have(cv_weights *weights, const cv_graph *graph, const cv_recipe *recipe, bool *have_all) {
+    pthread_mutex_lock(&weights->lock);
+    convoy_status status = prepare(weights, graph);
+    *have_all = status == CONVOY_OK;
+    for (int i = 0; i < recipe->packings.count && *have_all; i++)
+        *have_all = cv_index_find(&weights->index, key_of(weights, graph, &recipe->packings.items[i])) >= 0;
     pthread_mutex_unlock(&weights->lock);
     return status;
 }

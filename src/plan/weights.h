@@ -17,9 +17,13 @@ typedef struct cv_weight {
 // The packing that is a plain copy of a constant.
 cv_packing cv_packing_of_constant(const cv_graph *graph, int value);
 
-// Gives each of `wanted` the address of its packing, making those that are missing.
+// Gives each of `wanted` the address of its packing, making those that are missing. Release them after a failure
+// too.
 convoy_status cv_weights_hold(cv_weights *weights, const cv_graph *graph, cv_weight *wanted, int count);
 void cv_weights_release(cv_weights *weights, cv_weight *held, int count);
+
+// Whether a recipe's packings are all made already.
+convoy_status cv_weights_have(cv_weights *weights, const cv_graph *graph, const cv_recipe *recipe, bool *have_all);
 
 // Frees what nobody holds. Until then it is kept for whoever wants it next.
 void cv_weights_trim(cv_weights *weights);

@@ -52,10 +52,11 @@ typedef struct cv_recipe {
     CV_LIST(cv_recipe_launch) launches;
     CV_LIST(int64_t) workspaces; // their sizes in bytes
     CV_LIST(cv_packing) packings;
-    int node;                   // the node that names this work
-    char label[CV_LABEL_BYTES]; // the solver and its configuration
-    double microseconds;        // measured if tuning timed it, else estimated
-    double flops, bytes;        // the least that the work needs
+    int node;                    // the node that names this work
+    char label[CV_LABEL_BYTES];  // the solver and its configuration
+    double microseconds;         // measured if tuning timed it, else estimated
+    double forgone_microseconds; // by which another choice was estimated to be quicker
+    double flops, bytes;         // the least that the work needs
     bool elementwise; // each output element is written once, after the same element of each input has been read
 } cv_recipe;
 

@@ -28,25 +28,32 @@ bool cv_recipe_is_loaded(const cv_recipe *recipe, cv_device *device) {
     return true;
 }
 
-static convoy_status choose_loaded(const cv_problem *problem, cv_device *device, cv_kind *kind, bool *is_loaded) {
+static convoy_status choose_loaded(const cv_problem *problem, const cv_tune_options *options, cv_kind *kind,
+                                   bool *is_loaded) {
     for (int c = 0; c < kind->configs.count && !*is_loaded; c++) {
         cv_recipe recipe;
         CV_TRY(cv_solvers_write_recipe(problem, &kind->configs.items[c], &recipe));
-        *is_loaded = cv_recipe_is_loaded(&recipe, device);
+        convoy_status status = CONVOY_OK;
+        if (options->target->is_gpu)
+            *is_loaded = cv_recipe_is_loaded(&recipe, options->device);
+        else
+            status = cv_weights_have(options->loaded, problem->graph, &recipe, is_loaded);
         cv_recipe_clear(&recipe);
+        CV_TRY(status);
         if (*is_loaded) kind->choice = c, kind->microseconds = kind->configs.items[c].microseconds;
     }
     return CONVOY_OK;
 }
 
-convoy_status cv_sites_cover_with_loaded(cv_sites *sites, cv_device *device, cv_cover *cover) {
+convoy_status cv_sites_cover_with_loaded(cv_sites *sites, const cv_tune_options *options, cv_cover *cover) {
     bool *is_loaded = calloc((size_t)sites->kinds.count + 1, sizeof *is_loaded);
     convoy_status status = is_loaded ? CONVOY_OK : CV_OUT_OF_MEMORY();
     for (int k = 0; k < sites->kinds.count && status == CONVOY_OK; k++) {
         cv_kind *kind = &sites->kinds.items[k];
-        status = choose_loaded(&sites->sites.items[kind->site].problem, device, kind, &is_loaded[k]);
+        status = choose_loaded(&sites->sites.items[kind->site].problem, options, kind, &is_loaded[k]);
     }
-    if (status == CONVOY_OK) status = cv_sites_cover(sites, is_loaded, cover);
+    // A CPU fuses only layers with small weights, which take no time to pack.
+    if (status == CONVOY_OK) status = cv_sites_cover(sites, options->target->is_gpu ? is_loaded : NULL, cover);
     free(is_loaded);
     return status;
 }

@@ -180,6 +180,8 @@ convoy_status cv_sites_write_recipes(const cv_sites *sites, const cv_cover *cove
         cv_recipe *recipe = &recipes->items[recipes->count - 1];
         CV_TRY(cv_solvers_write_recipe(&site->problem, &kind->configs.items[kind->choice], recipe));
         recipe->microseconds = kind->microseconds;
+        recipe->forgone_microseconds =
+            kind->configs.items[kind->choice].microseconds - kind->configs.items[0].microseconds;
     }
     cv_recipes_align_scratch(recipes);
     return CONVOY_OK;

@@ -51,8 +51,8 @@ convoy_status cv_tune_kernels(const cv_graph *graph, const cv_tune_options *opti
     convoy_status status = cv_sites_find(graph, options, &sites);
     if (status == CONVOY_OK && options->effort != CONVOY_TUNE_OFF) status = settle(&sites, options);
     if (status == CONVOY_OK)
-        status = options->prefers_loaded ? cv_sites_cover_with_loaded(&sites, options->device, &cover)
-                                         : cv_sites_cover(&sites, NULL, &cover);
+        status = options->loaded ? cv_sites_cover_with_loaded(&sites, options, &cover)
+                                 : cv_sites_cover(&sites, NULL, &cover);
     if (status == CONVOY_OK) status = cv_sites_write_recipes(&sites, &cover, recipes);
     free(cover.items);
     cv_sites_clear(&sites);

@@ -1,6 +1,7 @@
 // Chooses the fusions and kernels for a graph, by timing them within the network, and remembers the choices.
 #pragma once
 
+#include "plan/weights.h"
 #include "solvers/solver.h"
 
 typedef struct cv_tune_options {
@@ -9,7 +10,9 @@ typedef struct cv_tune_options {
     convoy_tune effort;
     cv_progress progress;
     bool general; // with CONVOY_TUNE_OFF: as in cv_problem, and with choices that other shapes are likely to repeat
-    bool prefers_loaded; // with CONVOY_TUNE_OFF: takes kernels that the GPU has loaded over better ones that it has not
+    // With CONVOY_TUNE_OFF, null or the model's weights. What can run at once is then taken over better choices that
+    // cannot: on a GPU kernels that it has loaded, and on a CPU those whose weights are packed.
+    cv_weights *loaded;
 } cv_tune_options;
 
 // Recipes that give the graph's result when they run in this order.

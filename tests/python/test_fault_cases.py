@@ -1,5 +1,6 @@
 """Faults that users have met in other runtimes, and that show only through the whole of Convoy."""
 
+import multiprocessing
 import os
 import subprocess
 
@@ -67,6 +68,49 @@ def test_lines_of_text_of_any_length_need_no_search(device, tmp_path, monkeypatc
         assert_same(session.run(None, feeds), oracle(model, feeds), atol=1e-3)
         entries = entries if i else set(tmp_path.iterdir())
     assert set(tmp_path.iterdir()) == entries
+
+
+def freeze_after_running(session, feeds):
+    session.run(None, feeds)
+    session.freeze()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_new_shape_takes_the_weights_as_they_are_packed_until_others_would_repay_packing():
+    model = convolver(floats(1, 256, 1, 1), floats(256, 256, 3, 3), pads=[1] * 4)
+    for axis in (2, 3):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis{axis}"
+    small, large = {"x": floats(1, 256, 1, 1)}, {"x": floats(1, 256, 96, 96)}
+    [best] = load(model).run(None, large)
+    session = load(model, tune="quick")
+    session.run(None, small)
+    [result] = session.run(None, large)
+    assert not np.array_equal(result, best)
+    for _ in range(200):
+        assert np.linalg.norm(result - best) < 1e-4 * np.linalg.norm(best)
+        [result] = session.run(None, large)
+        # One of these forks comes while the weights are being packed.
+        child = multiprocessing.get_context("fork").Process(target=freeze_after_running, args=(session, small))
+        child.start()
+        child.join(60)
+        child.kill()
+        assert child.exitcode == 0
+        if np.array_equal(result, best):
+            break
+    assert np.array_equal(result, best)
+
+
+def test_work_on_a_constant_that_is_repeated_over_a_batch_is_left_to_the_run(convoy, device, tmp_path):
+    def launches(queries):
+        nodes = [node("MatMul", "queries w", "a"), node("Softmax", "a", "b"), node("Add", "b x")]
+        feeds = {"x": floats(*queries.shape) / 256}
+        model = make_model(nodes, feeds, {"queries": queries, "w": floats(256, 256) / 16})
+        assert_same(load(model, device).run(None, feeds), oracle(model, feeds))
+        onnx.save(model, tmp_path / "m")
+        return convoy.json("inspect", tmp_path / "m", "--device", device, "--tune", "off")["plan"]["launches"]
+
+    assert launches(floats(4, 50, 256)) == 1
+    assert launches(np.tile(floats(1, 50, 256), (4, 1, 1))) > 1
 
 
 def reshaper():
