@@ -94,6 +94,7 @@ def build(name: str) -> nn.Module:
 
 def export(network: nn.Module, name: str, batch: int, path: Path) -> None:
     """Traces one picture and then sets the batch size, since tracing a large batch takes long."""
+    torch.backends.mha.set_fastpath_enabled(False)  # its fused operator has no ONNX form
     traced = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but many times quicker than its successor

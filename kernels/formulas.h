@@ -2,7 +2,8 @@
 //
 // A row is X(NAME, name, arity, float formula[, integer formula]) over the arguments a, b and c. Floats are computed in
 // fp32 and integers in 64 bits. Whoever expands the float formulas supplies the cv_ functions in them; cv_max and
-// cv_min pass NaN on, and cv_quotient may be a few units off in the last place.
+// cv_min pass NaN on, cv_quotient may be a few units off in the last place, and cv_normal_exp may give 0 for what is
+// below the normal floats.
 #pragma once
 
 #define CV_WRAPPING(x, operator, y) ((long long)((unsigned long long)(x) operator(unsigned long long)(y)))
@@ -37,7 +38,7 @@
     X(FLOOR, floor, 1, cv_floor(a)) \
     X(CEIL, ceil, 1, cv_ceil(a)) \
     X(ROUND, round, 1, cv_rint(a)) \
-    X(SIGMOID, sigmoid, 1, cv_quotient(1.0F, 1.0F + cv_exp(-a))) \
+    X(SIGMOID, sigmoid, 1, cv_quotient(1.0F, 1.0F + cv_normal_exp(-a))) \
     X(SOFTPLUS, softplus, 1, cv_max(a, 0.0F) + cv_log1p(cv_exp(-cv_abs(a))))
 // clang-format on
 

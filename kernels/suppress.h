@@ -43,6 +43,9 @@ CV_FORMULA_FUNCTION int cv_score_beats(float score, int index, float rival_score
     return index >= 0 && (rival < 0 || score > rival_score || (score == rival_score && index < rival));
 }
 
+// On a GPU. More threads share a long list better, and take longer to agree on its best boxes.
+enum { CV_SUPPRESS_THREADS = 256, CV_SUPPRESS_GROUP = 32, CV_SUPPRESS_SHARED_BYTES = 4096 };
+
 // The sizes that the CPU's and the GPU's kernel take. The strides are in elements.
 typedef struct cv_suppress_sizes {
     long long classes, boxes, limit, centred;

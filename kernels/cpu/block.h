@@ -24,6 +24,7 @@ CV_KERNEL(winograd);
 CV_KERNEL(pack);
 CV_KERNEL(gradient);
 CV_KERNEL(gradient_finish);
+CV_KERNEL(attention);
 
 typedef struct block {
     void *data;

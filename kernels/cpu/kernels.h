@@ -223,6 +223,15 @@ typedef struct cv_cpu_gradient {
     int64_t x_offset, x_steps[3];
 } cv_cpu_gradient;
 
+// Two matmuls, with a softmax of the first's rows between them. A task is one block of the queries of one head.
+typedef struct cv_cpu_attention {
+    cv_cpu_view q, y;
+    int64_t batch[CV_CPU_BATCH_AXES], blocks;
+    cv_cpu_layer scoring, weighing; // whose weights are K and V
+    bool clears_nan;
+    cv_cpu_scratch scratch; // holds a block's scores, results, queries and sums
+} cv_cpu_attention;
+
 // Packs weights into panels: each is a row of biases and then a row for each tap and input channel, and is as many
 // whole vectors wide as its channels need. Pointers: weights, bias or null, packed. A task is one panel of one image.
 typedef struct cv_cpu_pack {
@@ -239,7 +248,7 @@ typedef struct cv_cpu_kernels {
     int tile_pixels[CV_CPU_MAX_VECTORS + 1]; // whose sums fit in registers, by the vectors in a panel; or 0
     bool can_transform_taps;                 // it has the registers
     cv_cpu_kernel *pointwise, *reduce, *normalize, *gather, *resample, *sample, *scan, *chain, *winograd, *pack,
-        *gradient, *gradient_finish;
+        *gradient, *gradient_finish, *attention;
 } cv_cpu_kernels;
 
 extern const cv_cpu_kernels cv_cpu_kernels_baseline, cv_cpu_kernels_avx2, cv_cpu_kernels_avx512;

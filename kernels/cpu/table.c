@@ -18,4 +18,5 @@ const cv_cpu_kernels CV_FOR_BUILD(cv_cpu_kernels) = {
     NAMED(pack),
     NAMED(gradient),
     NAMED(gradient_finish),
+    NAMED(attention),
 };

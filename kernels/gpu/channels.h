@@ -4,11 +4,6 @@
 #include "gpu/common.h"
 #include "gpu/conv_sizes.h"
 
-template <class T, class U>
-constexpr bool cv_same = false;
-template <class T>
-constexpr bool cv_same<T, T> = true;
-
 struct cv_pixel {
     int image, y, x;
     bool exists;

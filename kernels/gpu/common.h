@@ -65,6 +65,11 @@ struct cv_bool {
     unsigned char bits;
 };
 
+template <class T, class U>
+constexpr bool cv_same = false;
+template <class T>
+constexpr bool cv_same<T, T> = true;
+
 // An element as arithmetic sees it: a float or a 64-bit integer.
 template <class T>
 CV_DEVICE long long cv_widen(T x) {
@@ -114,6 +119,11 @@ template <class T, int count>
 struct alignas(sizeof(T) * count < 16 ? sizeof(T) * count : 16) cv_vector {
     T at[count];
 };
+
+template <class T>
+CV_DEVICE T cv_least(T a, T b) {
+    return a < b ? a : b;
+}
 
 CV_DEVICE float cv_abs(float a) { return fabsf(a); }
 CV_DEVICE float cv_fmod(float a, float b) { return fmodf(a, b); }

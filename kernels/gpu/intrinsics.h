@@ -78,6 +78,7 @@ CV_DEVICE void cv_prefetch(const char *from, int bytes) {
 
 CV_DEVICE float cv_from_bits(unsigned bits) { return __uint_as_float(bits); }
 CV_DEVICE unsigned cv_to_bits(float value) { return __float_as_uint(value); }
+CV_DEVICE int cv_count_bits(unsigned bits) { return __popc(bits); }
 
 CV_DEVICE float cv_widen_half(unsigned short bits) {
 #ifdef __HIP__
@@ -177,8 +178,23 @@ CV_DEVICE unsigned cv_narrow_halves_between(float low, float high, float floor, 
 #endif
 }
 
-CV_DEVICE float cv_quotient(float a, float b) { return __fdividef(a, b); }
 CV_DEVICE float cv_exp(float a) { return __expf(a); }
+
+// These two take what is below the normal floats for zero, which saves most of their instructions.
+#ifdef __HIP__
+CV_DEVICE float cv_quotient(float a, float b) { return __fdividef(a, b); }
+CV_DEVICE float cv_normal_exp(float a) { return __expf(a); }
+#else
+CV_DEVICE float cv_quotient(float a, float b) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+    return a * b;
+}
+
+CV_DEVICE float cv_normal_exp(float a) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(a * 1.44269504F));
+    return a;
+}
+#endif
 
 // Sixteen bytes: the unit in which kernels move data.
 struct alignas(16) cv_chunk {

@@ -38,6 +38,8 @@ CV_DEVICE void multiply_step(float (&sums)[cv_square_sums], const weight_step &w
     cv_multiply_square(sums, weights, x, OPERAND{});
 }
 #else
+#include "gpu/products.h"
+
 constexpr int row_pixels = 8, pixel_pitch = 64, lane_pixels = 2, lane_channels = 2;
 constexpr int weight_chunks = 2, weight_pitch = 512;
 
@@ -55,29 +57,10 @@ CV_DEVICE cv_chunk &weight_chunk(weight_step &weights, int i) { return weights.h
 CV_DEVICE input_step staged_inputs(const char *own) { return staged_chunk(own); }
 
 CV_DEVICE void multiply_step(float (&sums)[4], const weight_step &weights, const input_chunk &x) {
-    // Matrix units cut their sums short instead of rounding them, so fp32 accuracy needs the long sum kept outside.
     float part[4] = {};
 #pragma unroll
-    for (int h = 0; h < 2; h++) {
-        const cv_chunk &w = weights.halves[h];
-        const unsigned x0 = x.words[2 * h], x1 = x.words[2 * h + 1];
-        if constexpr (cv_same<OPERAND, cv_float16>) {
-            cv_multiply_halves(sums, w, x0, x1);
-        } else if constexpr (cv_same<OPERAND, cv_bfloat16>) {
-            cv_multiply_bfloats(sums, w, x0, x1);
-        } else if constexpr (!EXACT) {
-            cv_multiply_tf32(sums, w, cv_nearest_tf32(x0), cv_nearest_tf32(x1)); // the weights are rounded already
-        } else {
-            // A float is the sum of two tf32 numbers, and the product of the two small ones is below fp32's last digit.
-            cv_chunk high, low;
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                high.words[i] = cv_tf32_high(w.words[i]), low.words[i] = cv_tf32_low(w.words[i]);
-            cv_multiply_tf32(part, low, cv_tf32_high(x0), cv_tf32_high(x1));
-            cv_multiply_tf32(part, high, cv_tf32_low(x0), cv_tf32_low(x1));
-            cv_multiply_tf32(part, high, cv_tf32_high(x0), cv_tf32_high(x1));
-        }
-    }
+    for (int h = 0; h < 2; h++)
+        cv_add_products(EXACT ? part : sums, weights.halves[h], x.words[2 * h], x.words[2 * h + 1]);
 #pragma unroll
     for (int i = 0; i < 4; i++)
         if (EXACT) sums[i] += part[i];

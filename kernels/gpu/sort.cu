@@ -3,6 +3,7 @@
 // Lists are read from the third tensor and written to the table, except that a launch that FINISHES writes values and
 // positions.
 #include "gpu/sort_key.h"
+#include "gpu/space.h"
 
 struct ranked {
     cv_sort_entry entry;

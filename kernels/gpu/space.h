@@ -45,10 +45,6 @@ CV_DEVICE To cv_reinterpret(const From &from) {
 }
 
 template <class T>
-CV_DEVICE T cv_least(T a, T b) {
-    return a < b ? a : b;
-}
-template <class T>
 CV_DEVICE T cv_clamp(T a, T lowest, T highest) {
     return a < lowest ? lowest : cv_least(a, highest);
 }

@@ -57,6 +57,14 @@ typedef struct cv_sort_sizes {
     long long row_blocks; // blocks for each row
 } cv_sort_sizes;
 
+enum { CV_SELECT_STRETCH = 16384 }; // the most that one block's registers hold
+
+typedef struct cv_select_sizes {
+    cv_row_sizes along;
+    long long k, row_blocks;
+    long long inputs, outputs; // of this launch, for each row
+} cv_select_sizes;
+
 // An element's place in the order, and where in its row it came from.
 typedef struct cv_sort_entry {
     unsigned long long key;
@@ -100,3 +108,12 @@ typedef struct cv_matrix_sizes {
     long long parts, adds_parts; // blocks that share one tile's sum, and whether this launch only adds up theirs
     long long rows_first[CV_SPACE_TENSORS]; // neighbouring threads take neighbouring rows of it, and not runs
 } cv_matrix_sizes;
+
+enum { CV_ATTENTION_K = CV_SPACE_TENSORS - 2, CV_ATTENTION_V }; // x is Q
+
+// A row of K or V is a key, and of the others a query. The columns of a formula's operands are keys.
+typedef struct cv_attention_sizes {
+    cv_space batch; // with the lanes of y along its columns
+    long long queries, keys;
+    long long row_steps[CV_SPACE_TENSORS], column_steps[CV_SPACE_TENSORS];
+} cv_attention_sizes;

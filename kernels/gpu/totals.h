@@ -80,7 +80,7 @@ template <bool logarithm>
 struct cv_softmax {
     float largest, sum;
 
-    CV_DEVICE float scale_of(float x) const { return cv_exp(x - (largest == -cv_infinity() ? 0 : largest)); }
+    CV_DEVICE float scale_of(float x) const { return cv_normal_exp(x - (largest == -cv_infinity() ? 0 : largest)); }
 
     static CV_DEVICE cv_softmax none() { return {-cv_infinity(), 0}; }
     template <int count, class Element>

@@ -35,6 +35,7 @@ static const step pipeline[] = {
     {.forward = cv_hoist_pointwise},
     {.forward = cv_simplify_views},
     {.backward = cv_fuse_pointwise},
+    {.forward = cv_float_conditions},
     {.whole = cv_fuse_epilogues},
     // For the formulas and copies that are left.
     {.whole = cv_fuse_repeating_pointwise},

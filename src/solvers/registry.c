@@ -9,7 +9,7 @@
 // clang-format off
 #define CPU_SOLVERS(X) \
     X(cpu_direct) X(cpu_winograd) X(cpu_pointwise) X(cpu_statistics) X(cpu_gather) X(cpu_resample) \
-    X(cpu_gradient) X(cpu_reference) \
+    X(cpu_gradient) X(cpu_attention) X(cpu_reference) \
     X(cpu_selection) X(cpu_top_k) X(cpu_sample) X(cpu_scan) X(cpu_scatter) \
     /* cpu */
 
@@ -19,7 +19,9 @@
     X(gpu_scan) \
     X(gpu_taps) \
     X(gpu_top_k) \
+    X(gpu_select_first) \
     X(gpu_matrix) \
+    X(gpu_attention) \
     X(gpu_selection) \
     /* gpu */
 

@@ -144,7 +144,8 @@ static void find_best_sites(const cv_sites *sites, const bool *wanted, subtree *
         const cv_site *site = &sites->sites.items[s];
         const cv_problem *problem = &site->problem;
         int last = problem->nodes[problem->node_count - 1];
-        double cost = sites->kinds.items[site->kind].microseconds - (wanted && wanted[site->kind] ? reward : 0);
+        double cost = sites->kinds.items[site->kind].microseconds -
+                      (wanted && wanted[site->kind] ? reward * problem->node_count : 0);
         for (int n = 0; n < problem->node_count; n++)
             cost += trees[problem->nodes[n]].below - (n ? trees[problem->nodes[n - 1]].best : 0);
         subtree *tree = &trees[last];

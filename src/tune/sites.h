@@ -32,7 +32,8 @@ typedef CV_LIST(int) cv_cover;
 convoy_status cv_sites_find(const cv_graph *graph, const cv_tune_options *options, cv_sites *sites);
 void cv_sites_clear(cv_sites *sites);
 
-// Finds the quickest cover. `wanted` is null, or marks kinds of which the cover must take as many sites as it can.
+// Finds the quickest cover. `wanted` is null, or marks kinds of which the cover must take sites for as many nodes as it
+// can.
 convoy_status cv_sites_cover(const cv_sites *sites, const bool *wanted, cv_cover *cover);
 
 // Appends the recipes of the kinds' present choices.

@@ -129,7 +129,9 @@ inline unsigned cv_narrow_halves_between(float low, float high, float floor, flo
 
 // The GPU multiplies by a reciprocal, which is zero for the largest divisors.
 inline float cv_quotient(float a, float b) { return a * (fabsf(b) > 0x1p126F ? 0 : 1 / b); }
+inline int cv_count_bits(unsigned bits) { return __builtin_popcount(bits); }
 inline float cv_exp(float a) { return exp2f(a * 1.44269504F); }
+inline float cv_normal_exp(float a) { return cv_exp(a) < 0x1p-126F ? 0 : cv_exp(a); }
 
 struct alignas(16) cv_chunk {
     unsigned words[4];

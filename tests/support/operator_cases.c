@@ -239,6 +239,7 @@ static void add_lookups(test_suite *suite) {
 
     add_top_k(suite, F16, 70, 70, TEST_AWKWARD);
     add_top_k(suite, F32, 9001, 301, TEST_DENSE);
+    add_top_k(suite, F16, 40001, 30, TEST_DENSE | TEST_AWKWARD);
     add_top_k(suite, CONVOY_INT64, 5000, 4500, TEST_DENSE);
 }
 
@@ -316,7 +317,7 @@ static void add_gradients(test_suite *suite) {
     finish(suite, TEST_CHANNELS_LAST | TEST_AWKWARD, 1);
 }
 
-static void add_matmuls(test_suite *suite) {
+static void add_products(test_suite *suite) {
     test_graph *g = test_case_start(suite, "batches that broadcast");
     int a = test_input(g, F32, CV_DIMS(2, 1, 37, 21));
     cv_build_matmul(&g->builder, a, test_input(g, F32, CV_DIMS(1, 3, 21, 45)));
@@ -334,6 +335,64 @@ static void add_matmuls(test_suite *suite) {
     cv_build_matmul(&g->builder, a, test_input(g, CONVOY_BFLOAT16, CV_DIMS(43, 29)));
     test_last_node(g)->op.operand_dtype = CONVOY_BFLOAT16;
     finish(suite, TEST_DENSE, 1);
+}
+
+// Spreads the scores widely. The mask hides half of the keys, all of the first ones, and for one query every one.
+static void fill_attention(int input, const cv_tensor *tensor, void *data, test_random *random) {
+    int64_t keys = tensor->dims[tensor->rank - 1];
+    if (input == 0) test_fill_random(random, data, tensor->dtype, cv_tensor_elements(tensor), 4);
+    for (int64_t i = 0; i < cv_tensor_elements(tensor) && input == 3; i++)
+        if (i / keys == 2 || i % keys < keys / 3 || test_random_between(random, 0, 1))
+            cv_store_float(data, tensor->dtype, i, -INFINITY);
+}
+
+typedef struct attention_case {
+    int64_t queries, keys, depth, values;
+    convoy_dtype dtype;
+    bool is_masked, clears_nan, is_tf32;
+} attention_case;
+
+static void add_attention_case(test_suite *suite, attention_case c) {
+    static const cv_formula masking = {
+        3, {{.kind = CV_TERM_OPERAND}, {.kind = CV_TERM_OPERAND, .args = {1}}, {.kind = CV_TERM_ADD, .args = {0, 1}}}};
+    static const cv_formula clearing = {5,
+                                        {{.kind = CV_TERM_OPERAND},
+                                         {.kind = CV_TERM_CONSTANT},
+                                         {.kind = CV_TERM_EQUAL},
+                                         {.kind = CV_TERM_EQUAL, .args = {2, 1}},
+                                         {.kind = CV_TERM_SELECT, .args = {3, 1, 0}}}};
+    test_graph *g = test_case_start(suite, "%d queries of %d keys", (int)c.queries, (int)c.keys);
+    g->graph.allows_tf32 = c.is_tf32;
+    int q = test_input(g, c.dtype, CV_DIMS(2, 3, c.queries, c.depth)),
+        k = test_input(g, c.dtype, CV_DIMS(2, 3, c.depth, c.keys)),
+        v = test_input(g, c.dtype, CV_DIMS(1, 3, c.keys, c.values));
+    int mask = c.is_masked ? test_input(g, F32, CV_DIMS(2, 1, c.queries, c.keys)) : CV_NONE;
+    cv_op op = {.kind = CV_OP_MATMUL, .operand_dtype = c.dtype, .formula = c.is_masked ? &masking : NULL};
+    int scores = cv_build_node(&g->builder, &op, 2 + c.is_masked, (int[]){q, k, mask});
+    set_output_type(g, F32);
+    int weights = test_normalize(g, scores, CV_SOFTMAX, 8);
+    test_last_node(g)->op.formula = c.clears_nan ? &clearing : NULL;
+    op.formula = NULL;
+    cv_build_node(&g->builder, &op, CV_VALUES(weights, v));
+    set_output_type(g, c.dtype);
+    // The heads lie side by side, as a projection leaves them.
+    memcpy(test_value(g, k)->tensor.strides, (int64_t[]){3 * c.keys * c.depth, c.depth, 1, 3 * c.depth},
+           4 * sizeof(int64_t));
+    test_case_finish(suite, (test_case_options){.layouts = TEST_AS_BUILT,
+                                                .may_not_apply = test_suite_target(suite)->is_gpu &&
+                                                                 !test_suite_target(suite)->has_matrix_units,
+                                                .most_configs = 3,
+                                                .fill = fill_attention});
+}
+
+static void add_matmuls(test_suite *suite) {
+    add_products(suite);
+    add_attention_case(suite, (attention_case){50, 197, 64, 64, F16});
+    add_attention_case(suite,
+                       (attention_case){35, 150, 24, 40, CONVOY_BFLOAT16, .is_masked = true, .clears_nan = true});
+    add_attention_case(suite, (attention_case){17, 49, 32, 32, F16, .is_masked = true});
+    add_attention_case(suite, (attention_case){70, 131, 20, 12, F32, .is_masked = true, .clears_nan = true});
+    add_attention_case(suite, (attention_case){1, 40, 32, 32, F32, .is_tf32 = true});
 }
 
 // Small whole numbers, so that scores tie and overlaps are exact. Some boxes are flat, and some scores are NaN.
@@ -363,6 +422,7 @@ static void add_compaction(test_suite *suite, int64_t length, unsigned layouts) 
 static void add_selections(test_suite *suite) {
     add_suppression(suite, F32, 700, (cv_op){.suppress = {20, 0.3F, NAN, false}}, TEST_DENSE);
     add_suppression(suite, F16, 300, (cv_op){.suppress = {300, 0.1F, 20, true}}, TEST_AWKWARD);
+    add_suppression(suite, F32, 1500, (cv_op){.suppress = {1500, 0.6F, 1, false}}, TEST_DENSE);
     add_compaction(suite, 1, TEST_AWKWARD);
     add_compaction(suite, 10000, TEST_AWKWARD);
     add_compaction(suite, 1100000, TEST_DENSE);

@@ -17,6 +17,7 @@ static float cv_quotient(float a, float b) { return a / b; }
 #define cv_fmod fmodf
 #define cv_log logf
 #define cv_log1p log1pf
+#define cv_normal_exp expf
 #define cv_pow powf
 #define cv_rint rintf
 #define cv_sin sinf

@@ -1,4 +1,4 @@
-// Matrix products. One with constant weights becomes a 1 x 1 convolution, whose kernels pack them ahead of the run.
+// Matrix products. One with constant or large weights becomes a 1 x 1 convolution, whose kernels pack them.
 #include "onnx/operators/translators.h"
 
 static int swap_last_axes(cv_translation *t, int x) {
@@ -42,6 +42,14 @@ static bool has_constant_weights(const cv_translation *t) {
            cv_tensor_elements(&b->tensor) > 0;
 }
 
+// Packing on every run repays itself if both matrices are large.
+static bool is_worth_packing(const cv_translation *t, int a, int b) {
+    enum { LEAST_SIDE = 256 };
+    cv_tensor left = cv_build_tensor(t->builder, a), right = cv_build_tensor(t->builder, b);
+    return right.rank == 2 && cv_dtype_is_float(right.dtype) &&
+           cv_smaller(right.dims[0], right.dims[1]) >= LEAST_SIDE && cv_product(&left, 0, left.rank - 1) >= LEAST_SIDE;
+}
+
 // a [..., K] times weights [N, K], plus a bias [N] or CV_NONE.
 static int convolve_rows(cv_translation *t, int a, int weights, int bias) {
     cv_tensor shape = cv_build_tensor(t->builder, a), filter = cv_build_tensor(t->builder, weights);
@@ -59,7 +67,8 @@ static int convolve_rows(cv_translation *t, int a, int weights, int bias) {
 static int multiply_by_input(cv_translation *t, int a, bool transposed, int bias) {
     int b = cv_onnx_input(t, 1);
     transposed = transposed || t->onnx->values.items[t->node->inputs[1]].transposed;
-    if (has_constant_weights(t)) return convolve_rows(t, a, transposed ? b : swap_last_axes(t, b), bias);
+    if (has_constant_weights(t) || is_worth_packing(t, a, b))
+        return convolve_rows(t, a, transposed ? b : swap_last_axes(t, b), bias);
     if (transposed) b = swap_last_axes(t, b);
     bool one_row = cv_build_tensor(t->builder, a).rank == 1, one_column = cv_build_tensor(t->builder, b).rank == 1;
     if (one_row) a = insert_axis(t, a, 0);

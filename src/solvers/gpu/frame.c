@@ -24,6 +24,7 @@ cv_frame cv_frame_of(const cv_problem *problem) {
 }
 
 void cv_frame_set_operands(cv_frame *frame, int first) {
+    frame->operand_count = frame->node->input_count - first;
     for (int i = first; i < frame->node->input_count; i++)
         cv_frame_set(frame, CV_SECOND + i - first, frame->node->inputs[i]);
 }
@@ -127,12 +128,16 @@ convoy_status cv_frame_add_launch(const cv_frame *frame, cv_recipe *recipe, cons
     const cv_problem *problem = frame->problem;
     CV_TRY(cv_gpu_add_launch(problem, recipe, name, sizes, sizes_bytes, sizeof(long long), launch));
     if (!problem->general) (*launch)->sizes_bytes = sizeof(long long);
-    cv_gpu_define_type(*launch, "INDEX", has_32_bit_indices(problem->graph, frame->node) ? CONVOY_INT32 : CONVOY_INT64);
+    bool fits = true;
+    for (int n = 0; n < problem->node_count; n++)
+        fits &= has_32_bit_indices(problem->graph, cv_problem_node(problem, n));
+    cv_gpu_define_type(*launch, "INDEX", fits ? CONVOY_INT32 : CONVOY_INT64);
     for (int t = 0; t < CV_SPACE_TENSORS; t++) {
         int value = frame->values[t];
         if (value == CV_NONE) continue;
         (*launch)->arguments[t] = cv_reads(value);
-        (*launch)->arguments[t].written = problem->graph->values.items[value].producer == problem->nodes[0];
+        (*launch)->arguments[t].written =
+            problem->graph->values.items[value].producer == problem->nodes[problem->node_count - 1];
         if (t < CV_COUNT(type_names)) cv_gpu_define_type(*launch, type_names[t], cv_frame_tensor(frame, t)->dtype);
     }
     return CONVOY_OK;
@@ -141,7 +146,7 @@ convoy_status cv_frame_add_launch(const cv_frame *frame, cv_recipe *recipe, cons
 void cv_frame_define_formula(const cv_frame *frame, cv_recipe_launch *launch) {
     cv_gpu_define_formula(launch, "FORMULA", frame->node->op.formula);
     cv_text_append(&launch->defines, "#define OPERANDS(X)");
-    for (int n = 1; n < CV_MAX_OPERANDS && frame->values[n + 1] != CV_NONE; n++)
+    for (int n = 1; n <= frame->operand_count; n++)
         cv_text_append(&launch->defines, " X(%d, cv_%s)", n, convoy_dtype_name(cv_frame_tensor(frame, n + 1)->dtype));
     cv_text_append(&launch->defines, "\n");
 }

@@ -8,6 +8,7 @@ typedef struct cv_frame {
     const cv_problem *problem;
     const cv_node *node;
     int rank;
+    int operand_count; // of the formula, after its first
     int64_t dims[CV_SPACE_AXES];
     int values[CV_SPACE_TENSORS]; // CV_NONE for a coordinate, or where there is no tensor
     int64_t steps[CV_SPACE_TENSORS][CV_SPACE_AXES];

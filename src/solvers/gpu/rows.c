@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 #include "solvers/work.h"
 
-static cv_row_sizes rows_along(const cv_frame *frame, int axis) {
+cv_row_sizes cv_gpu_rows_along(const cv_frame *frame, int axis) {
     cv_row_sizes along = {.rows = cv_frame_space(frame, ~(1U << axis), CV_X, CV_X, 1),
                           .length = cv_frame_tensor(frame, CV_X)->dims[axis]};
     for (int t = 0; t < CV_COUNT(along.steps); t++) along.steps[t] = frame->steps[t][axis];
@@ -12,13 +12,14 @@ static cv_row_sizes rows_along(const cv_frame *frame, int axis) {
 
 double cv_gpu_sort_microseconds(int64_t rows, int64_t length) {
     double microseconds = 2.5 + 5e-5 * (double)rows * (double)length;
-    for (int64_t span = CV_SORT_TILE; span < length; span *= CV_SORT_WAYS) microseconds += 4;
+    for (int64_t span = CV_SORT_TILE; span < length; span *= CV_SORT_WAYS) microseconds += 12;
     return microseconds;
 }
 
 convoy_status cv_gpu_add_sort(const cv_frame *frame, const cv_sorting *sorting, cv_recipe *recipe,
                               cv_argument *entries) {
-    cv_sort_sizes s = {.along = rows_along(frame, sorting->axis), .k = sorting->k, .wrap = sorting->wrap, .span = 1};
+    cv_sort_sizes s = {
+        .along = cv_gpu_rows_along(frame, sorting->axis), .k = sorting->k, .wrap = sorting->wrap, .span = 1};
     cv_argument lists = cv_reads(CV_NONE);
     s.lists = s.along.length;
     do {
@@ -67,7 +68,7 @@ const cv_solver cv_solver_gpu_top_k = {"gpu_top_k", true, false, list_top_k, wri
 enum { SCAN_THREADS = 256, SCAN_STRETCH = 8 }; // a thread loads a stretch this long at once
 
 static cv_scan_sizes scan_sizes(const cv_frame *frame) {
-    cv_scan_sizes s = {.along = rows_along(frame, frame->node->op.scan.axis), .team = 1};
+    cv_scan_sizes s = {.along = cv_gpu_rows_along(frame, frame->node->op.scan.axis), .team = 1};
     const cv_target *target = frame->problem->target;
     while (s.team < SCAN_THREADS && s.team * SCAN_STRETCH < s.along.length &&
            s.team * s.along.rows.count < (int64_t)target->processors * target->threads_per_processor)

@@ -3,6 +3,8 @@
 
 #include "solvers/gpu/frame.h"
 
+cv_row_sizes cv_gpu_rows_along(const cv_frame *frame, int axis);
+
 // Sorts the frame's x along an axis and keeps the first k of each row. Negative integers count as `wrap` more.
 typedef struct cv_sorting {
     int axis;

@@ -5,7 +5,7 @@
 #include "solvers/gpu/source.h"
 
 enum {
-    THREADS = 256,       // more share a long list better, and take longer to agree on its best box
+    THREADS = 256,
     SHORTEST_RUN = 16,   // of flags for one thread; a longer one means fewer blocks to count
     CANDIDATE_BYTES = 8, // a score and an index
 };
@@ -15,10 +15,9 @@ static convoy_status write_suppress(const cv_problem *problem, cv_recipe *recipe
     cv_suppress_sizes sizes = cv_suppress_sizes_of(problem);
     cv_recipe_launch *launch;
     CV_TRY(cv_gpu_add_launch(problem, recipe, "suppress", &sizes, sizeof sizes, sizeof(long long), &launch));
-    cv_gpu_define(launch, "CV_THREADS", THREADS);
     cv_gpu_define_type(launch, "CV_BOX", cv_node_input(problem->graph, node, 0)->tensor.dtype);
     cv_gpu_define_type(launch, "CV_SCORE", cv_node_input(problem->graph, node, 1)->tensor.dtype);
-    launch->geometry = (cv_geometry){.threads = THREADS, .shared_bytes = THREADS * CANDIDATE_BYTES};
+    launch->geometry = (cv_geometry){.threads = CV_SUPPRESS_THREADS, .shared_bytes = CV_SUPPRESS_SHARED_BYTES};
     return cv_suppress_bind(problem, CANDIDATE_BYTES, recipe, launch);
 }
 
