@@ -105,7 +105,7 @@ static void run_dense(const walk *w, const stage *s, const source *x, range rows
         job.upcoming = job.weights + weight_rows * width, job.upcoming_floats = weight_rows * width;
         if (panel + 1 == s->panels.end) look_ahead(w, s, &job);
         job.to = sink_from(to, 0, 0, group * layer->outputs + channel - first);
-        cv_multiply(&job);
+        (layer->on_tiles ? cv_multiply_on_tiles : cv_multiply)(&job);
     }
 }
 

@@ -109,14 +109,15 @@ static void add_dense(const part *p) {
 
 enum { TAPS = 9 }; // of a depthwise layer, which share each vector of dy
 
-static void add_taps(const part *p, int64_t first_tap, int64_t channel, int64_t width, grid to, int lanes) {
+static void add_taps(const part *p, const float *x, int64_t first_tap, int64_t channel, int64_t width, grid to,
+                     int lanes) {
     const cv_cpu_slide *down = &p->sizes->layer.slides[CV_ROWS], *across = &p->sizes->layer.slides[CV_COLUMNS];
     const int64_t *steps = p->sizes->x_steps, count = cv_smaller(TAPS, down->taps * across->taps - first_tap);
     const float *taps[TAPS], *dy = p->dy + channel;
     vec sums[TAPS];
     UNROLLED for (int t = 0; t < TAPS; t++) {
         int64_t tap = first_tap + (t < count ? t : 0);
-        taps[t] = p->x + channel + tap / across->taps * down->dilation * steps[CV_ROWS] +
+        taps[t] = x + channel + tap / across->taps * down->dilation * steps[CV_ROWS] +
                   tap % across->taps * across->dilation * steps[CV_COLUMNS];
         sums[t] = p->adds ? load_part(to.data + tap * to.row_step, lanes) : (vec){0};
     }
@@ -134,16 +135,31 @@ static void add_taps(const part *p, int64_t first_tap, int64_t channel, int64_t 
         store_part(to.data + (first_tap + t) * to.row_step, sums[t], lanes);
 }
 
+// Gives a copy of the patch's inputs in which every channel of a group stands for the group's channel `input`.
+static const float *spread_input(const part *p, int64_t input, int64_t channels) {
+    const cv_cpu_gradient *s = p->sizes;
+    if (s->layer.inputs == 1) return p->x;
+    const int64_t floats = length_of(p->patch[CV_PLANES]) * s->x_steps[CV_PLANES];
+    const ivec from = (lane_numbers() & -(int)s->layer.inputs) + (int)input;
+    float *copy = p->x + floats;
+    for (int64_t pixel = 0; pixel < floats; pixel += s->x_steps[CV_COLUMNS])
+        for (int64_t at = pixel; at < pixel + channels; at += LANES) store(copy + at, permute(load(p->x + at), from));
+    return copy;
+}
+
 static void add_depthwise(const part *p) {
     const cv_cpu_layer *layer = &p->sizes->layer;
     for (int64_t first = p->outputs.first; first < p->outputs.end; first += layer->panel) {
         int64_t channels = cv_smaller(layer->panel, p->outputs.end - first);
         copy_x(p, first, channels);
         copy_dy(p, first, channels);
-        for (int64_t c = 0; c < channels; c += LANES)
-            for (int64_t tap = 0; tap < layer->slides[CV_ROWS].taps * layer->slides[CV_COLUMNS].taps; tap += TAPS)
-                add_taps(p, tap, c, cv_round_up(channels, LANES), grid_from(p->sums, 0, 0, first + c),
-                         lanes_of(channels - c));
+        for (int64_t input = 0; input < layer->inputs; input++) {
+            const float *x = spread_input(p, input, channels);
+            for (int64_t c = 0; c < channels; c += LANES)
+                for (int64_t tap = 0; tap < layer->slides[CV_ROWS].taps * layer->slides[CV_COLUMNS].taps; tap += TAPS)
+                    add_taps(p, x, tap, c, cv_round_up(channels, LANES), grid_from(p->sums, 0, input, first + c),
+                             lanes_of(channels - c));
+        }
     }
 }
 

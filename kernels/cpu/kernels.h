@@ -14,6 +14,7 @@ enum {
     CV_CPU_PLANAR_CHANNELS = 4,     // output channels that a planar chain sums at once
     CV_CPU_MAX_WINOGRAD_TILES = 64, // in a block
     CV_CPU_TILE_GROUP = 4,          // tiles that share one transformation of taps in registers
+    CV_CPU_TILE_VECTORS = 2,        // the most across a panel on the matrix unit
     CV_CPU_MAX_VECTORS = 4, // across a panel: the output channels whose weights are packed and multiplied together
 };
 
@@ -167,6 +168,7 @@ typedef struct cv_cpu_layer {
     int64_t groups, inputs, outputs; // channels in each group
     int64_t panel;                   // output channels
     bool bfloat;                     // operands are rounded to bfloat16 and multiplied in pairs
+    bool on_tiles;                   // and by the matrix unit
     cv_cpu_view weights;             // packed
     cv_cpu_epilogue epilogue;
 } cv_cpu_layer;
@@ -213,7 +215,7 @@ typedef struct cv_cpu_winograd {
 // the second adds up the shares for one vector of one group's inputs, and applies the epilogue's formula.
 typedef struct cv_cpu_gradient {
     cv_cpu_view x, dy, dw;
-    cv_cpu_layer layer; // a depthwise one has one group with one input
+    cv_cpu_layer layer; // groups that are narrower than a vector count as depthwise, and as one group
     int64_t taps;
     bool has_taps_innermost;        // in dw and the epilogue's operands
     int64_t extents[3], patches[3]; // along dy's axes, with the planes of all images as one
@@ -266,6 +268,13 @@ static inline int64_t cv_cpu_nest_size(const cv_cpu_nest *nest) {
 
 // The 32-bit words that one tap of a pixel takes in a multiplication.
 static inline int64_t cv_cpu_depth(int64_t inputs, bool bfloat) { return bfloat ? (inputs + 1) / 2 : inputs; }
+
+// The words of such a run that the matrix unit takes at a time.
+static inline int64_t cv_cpu_tile_depth(int64_t words) {
+    int64_t depth = 16;
+    while (words % depth) depth--;
+    return depth;
+}
 
 // The inputs, padding included, that a run of outputs depends on.
 static inline int64_t cv_cpu_span(const cv_cpu_slide *slide, int64_t outputs) {

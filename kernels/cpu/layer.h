@@ -5,6 +5,7 @@
 #include "kernels/cpu/functions.h"
 
 #define cv_multiply CV_FOR_BUILD(cv_multiply)
+#define cv_multiply_on_tiles CV_FOR_BUILD(cv_multiply_on_tiles)
 #define cv_depthwise CV_FOR_BUILD(cv_depthwise)
 #define cv_convolve_planar CV_FOR_BUILD(cv_convolve_planar)
 #define cv_round_to_bfloats CV_FOR_BUILD(cv_round_to_bfloats)
@@ -53,6 +54,8 @@ typedef struct product {
 enum { PANEL_VECTORS = SUM_REGISTERS > 12 ? 4 : 3, CAN_TRANSFORM_TAPS = SUM_REGISTERS >= 6 * CV_CPU_TILE_GROUP };
 
 void cv_multiply(const product *job);
+// For bfloats that lie side by side, with a bias, in panels of at most CV_CPU_TILE_VECTORS.
+void cv_multiply_on_tiles(const product *job);
 
 // Makes a product's operand, from floats with their columns side by side. Subnormal numbers may become 0, as they do in
 // the product itself.

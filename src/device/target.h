@@ -12,6 +12,7 @@ typedef struct cv_target {
     int64_t cache_bytes;   // a GPU's L2, or one CPU core's
     cv_instruction_set instruction_set;
     bool has_bfloat_products; // the CPU multiplies and sums pairs of bfloat16 in one instruction
+    bool has_bfloat_tiles;    // and has a matrix unit for them, beside which that instruction is of no use
 
     int warp_size;
     int threads_per_processor, registers_per_processor;

@@ -43,9 +43,14 @@ static int add_term(composer *c, cv_term term, bool may_merge) {
     return formula->count++;
 }
 
+static bool is_uniform(const cv_value *value) {
+    size_t size = convoy_dtype_size(value->tensor.dtype), bytes = (size_t)cv_tensor_bytes(&value->tensor);
+    return value->constant && bytes && !memcmp(value->constant, (const char *)value->constant + size, bytes - size);
+}
+
 static cv_term operand_term(composer *c, int value, convoy_dtype dtype) {
     const cv_value *v = value == CV_NONE ? NULL : cv_edit_value(c->editor, value);
-    if (v && v->constant && cv_tensor_elements(&v->tensor) == 1) {
+    if (v && is_uniform(v)) {
         cv_term term = {.kind = CV_TERM_CONSTANT, .dtype = dtype};
         if (cv_dtype_is_float(dtype))
             term.real = cv_load_float(v->constant, v->tensor.dtype, 0);
@@ -63,6 +68,18 @@ static cv_term operand_term(composer *c, int value, convoy_dtype dtype) {
     return (cv_term){.kind = CV_TERM_OPERAND, .dtype = dtype, .args = {index}};
 }
 
+// Exporters multiply a node's own result by 1 and add 0 to it. Gives that result's term if this one does no more.
+static int unchanged_result(const composer *c, const cv_term *term) {
+    const cv_term *terms = c->result->formula.terms;
+    for (int side = 0; side < 2 && (term->kind == CV_TERM_MUL || term->kind == CV_TERM_ADD); side++) {
+        const cv_term *x = &terms[term->args[side]], *number = &terms[term->args[!side]];
+        if (x->kind == CV_TERM_OPERAND && c->result->operands[x->args[0]] == CV_NONE && x->dtype == term->dtype &&
+            number->kind == CV_TERM_CONSTANT && number->real == (term->kind == CV_TERM_MUL ? 1 : 0))
+            return term->args[side];
+    }
+    return CV_NONE;
+}
+
 // Appends a formula in which `value` stands for the term `replacement`, if there is one. Gives its result's term.
 static int append(composer *c, const cv_bound_formula *bound, int value, int replacement) {
     int moved[CV_MAX_TERMS], last = 0;
@@ -72,7 +89,9 @@ static int append(composer *c, const cv_bound_formula *bound, int value, int rep
         bool is_replaced = replacement != CV_NONE && operand == value;
         for (int i = 0; i < 3; i++) term.args[i] = i < cv_term_arity(term.kind) ? moved[term.args[i]] : 0;
         if (term.kind == CV_TERM_OPERAND && !is_replaced) term = operand_term(c, operand, term.dtype);
-        last = moved[t] = is_replaced ? replacement : add_term(c, term, true);
+        last = is_replaced ? replacement : unchanged_result(c, &term);
+        if (last == CV_NONE) last = add_term(c, term, true);
+        moved[t] = last;
     }
     return last;
 }

@@ -15,7 +15,7 @@ int cv_inputs_before_epilogue(cv_op_kind kind);
 cv_bound_formula cv_bound_formula_of(const cv_editor *editor, const cv_node *node);
 
 // Puts `inner` wherever `outer` reads `value`, with inner's operands first. Repeated terms and operands are merged, and
-// constants of one element become terms. Gives false if the result is too large.
+// constants of one number become terms. Gives false if the result is too large.
 bool cv_bound_formula_compose(const cv_editor *editor, const cv_bound_formula *outer, int value,
                               const cv_bound_formula *inner, cv_bound_formula *result);
 

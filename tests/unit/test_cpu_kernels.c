@@ -140,10 +140,10 @@ static void transposed_convolutions(test_graph *g) {
 }
 
 static void weight_gradients(test_graph *g) {
-    int64_t groups = PICK(g, 1, 1, 1, 3, 35), inputs = groups > 3 ? 1 : PICK(g, 1, 3, 9, 20);
+    int64_t groups = PICK(g, 1, 1, 3, 35, 35), inputs = groups > 3 ? PICK(g, 1, 2, 4) : PICK(g, 1, 3, 9, 20);
     int x = any_image(g, groups * inputs);
     cv_tensor tensor = cv_build_tensor(&g->builder, x);
-    test_conv_weights(g, x, groups * (groups > 3 ? 1 : PICK(g, 1, 3, 17, 70)), any_window(g, &tensor, 4), groups);
+    test_conv_weights(g, x, groups * (groups > 3 ? inputs : PICK(g, 1, 3, 17, 70)), any_window(g, &tensor, 4), groups);
     add_any_epilogue(g);
 }
 
@@ -287,6 +287,8 @@ static cv_target this_machine(void) {
 static test_suite *suite_for(cv_instruction_set instruction_set, int processors, int64_t cache_bytes) {
     cv_target target = this_machine();
     target.has_bfloat_products &= instruction_set == target.instruction_set;
+    // The matrix unit is tested where this machine has it, and elsewhere by its stand-in.
+    target.has_bfloat_tiles = processors > 2 && (target.has_bfloat_tiles || instruction_set != CV_ISA_AVX512);
     target.instruction_set = instruction_set, target.processors = processors, target.cache_bytes = cache_bytes;
     return test_suite_create_on_cpu(&target);
 }

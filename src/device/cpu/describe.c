@@ -1,6 +1,7 @@
 #include "base/numbers.h"
 #include "base/parallel.h"
 #include "device/cpu/cpu.h"
+#include "device/cpu/tiles.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,6 +56,7 @@ convoy_status cv_cpu_describe(cv_device *device) {
 #ifdef __x86_64__
     target->has_bfloat_products = target->instruction_set == CV_ISA_AVX512 && __builtin_cpu_supports("avx512bf16");
 #endif
+    target->has_bfloat_tiles = target->has_bfloat_products && cv_cpu_has_tiles();
     target->processors = cv_parallel_threads();
     target->cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
     if (target->cache_bytes <= 0) target->cache_bytes = TYPICAL_CACHE_BYTES;

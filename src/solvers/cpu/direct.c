@@ -1,5 +1,6 @@
 // Direct convolutions, matrix products and poolings: one alone, or several fused so that each reads what the one before
 // has just left in the cache.
+#include "device/cpu/tiles.h"
 #include "solvers/cpu/cost.h"
 
 #include <math.h>
@@ -171,12 +172,14 @@ static void make_planar(draft *d) {
 }
 
 static void configure(draft *d, const int *numbers) {
-    for (int i = 0; i < d->count; i++) {
-        cv_cpu_layer *layer = &d->nodes[i].layer;
-        layer->panel = cv_cpu_panel_for(d->kernels, layer->outputs, layer->kind == CV_CPU_DENSE ? numbers[VECTORS] : 1);
-    }
     cv_cpu_node *first = d->nodes, *last = &d->nodes[d->count - 1];
     first->layer.bfloat = numbers[BFLOAT];
+    first->layer.on_tiles = numbers[BFLOAT] && d->problem->target->has_bfloat_tiles;
+    for (int i = 0; i < d->count; i++) {
+        cv_cpu_layer *layer = &d->nodes[i].layer;
+        int vectors = layer->kind != CV_CPU_DENSE ? 1 : layer->on_tiles ? CV_CPU_TILE_VECTORS : numbers[VECTORS];
+        layer->panel = cv_cpu_panel_for(d->kernels, layer->outputs, vectors);
+    }
     d->chain = (cv_cpu_chain){.x = first->x, .y = last->y, .layer_count = d->count};
     memcpy(d->chain.batch, last->batch, sizeof last->batch);
     d->chain.writes_in_place = last->can_write_in_place;
@@ -205,7 +208,13 @@ static double layer_cycles(const draft *d, const cv_cpu_layer *layer, int64_t pa
     if (cv_cpu_is_3x3(layer)) return finishing + rows * (40 + vectors * (15 + 5.5 * columns));
     if (layer->kind != CV_CPU_DENSE)
         return finishing + rows * (60 + (columns + 3) * (3 + vectors * (1 + 0.6 * taps_of(layer))));
-    double depth = taps_of(layer) * (double)cv_cpu_depth(layer->inputs, layer->bfloat);
+    int64_t words = cv_cpu_depth(layer->inputs, layer->bfloat);
+    double depth = taps_of(layer) * (double)words;
+    if (layer->on_tiles) {
+        if (layer->groups == 1 && layer->slides[CV_COLUMNS].dilation == 1) words *= layer->slides[CV_COLUMNS].taps;
+        return finishing +
+               (double)panels * steps * cv_cpu_tile_cycles(pixels / steps, depth / (double)cv_cpu_tile_depth(words));
+    }
     return finishing + share * (double)layer->groups * steps *
                            cv_cpu_product_cycles(d->kernels, pixels / steps, layer->outputs, layer->panel, depth);
 }
@@ -268,8 +277,12 @@ static int step_pixels(const draft *d, int parts) {
 
 static bool may_use_bfloats(const draft *d) {
     const cv_cpu_layer *layer = &d->nodes[0].layer;
-    return d->problem->target->has_bfloat_products && d->nodes[0].node->op.operand_dtype == CONVOY_BFLOAT16 &&
-           layer->kind == CV_CPU_DENSE && (layer->groups == 1 || layer->inputs % 2 == 0);
+    const cv_target *target = d->problem->target;
+    if (d->nodes[0].node->op.operand_dtype != CONVOY_BFLOAT16 || layer->kind != CV_CPU_DENSE ||
+        (layer->groups > 1 && layer->inputs % 2))
+        return false;
+    return target->has_bfloat_tiles ? target->instruction_set != CV_ISA_AVX512 || cv_cpu_claim_tiles()
+                                    : target->has_bfloat_products;
 }
 
 static bool may_be_planar(const draft *d) {
@@ -303,10 +316,11 @@ static convoy_status list_for(const cv_problem *problem, int64_t phases, bool st
     describe(&d, problem, 0, &staging);
     if (d.count > 1 && all_weight_bytes(&d) > (double)problem->target->cache_bytes / 2) return CONVOY_OK;
     int threads = cv_cpu_threads_for(problem, cv_cpu_layer_microseconds(problem) / (double)phases);
+    bool has_bfloats = may_use_bfloats(&d);
     for (int parts = 1; parts <= (d.count == 1 ? threads : 1); parts++) {
         if (threads % parts) continue;
         for (int vectors = 2; vectors <= CV_CPU_MAX_VECTORS && d.kernels->tile_pixels[vectors]; vectors++)
-            for (int bfloat = 0; bfloat <= may_use_bfloats(&d); bfloat++)
+            for (int bfloat = 0; bfloat <= has_bfloats; bfloat++)
                 CV_TRY(offer(&d,
                              (cv_config){.numbers = {threads, vectors, parts, step_pixels(&d, parts), bfloat, staged}},
                              phases, configs));

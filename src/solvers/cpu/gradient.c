@@ -22,7 +22,8 @@ static cv_cpu_gradient describe(const cv_problem *problem) {
     const cv_tensor *x = &cv_node_input(problem->graph, node, 0)->tensor,
                     *dy = &cv_node_input(problem->graph, node, 1)->tensor,
                     *dw = &cv_node_output(problem->graph, node, 0)->tensor;
-    bool depthwise = node->op.conv.groups == x->dims[1] && node->op.conv.groups == dy->dims[1];
+    int lanes = cv_cpu_kernels_of(problem)->lanes;
+    bool depthwise = x->dims[1] == dy->dims[1] && dw->dims[1] < lanes && lanes % dw->dims[1] == 0;
     int64_t groups = depthwise ? 1 : node->op.conv.groups;
     cv_cpu_gradient g = {.x = cv_cpu_view_of(node, x),
                          .dy = cv_cpu_view_of(node, dy),
@@ -83,7 +84,8 @@ static bool cut_patches(cv_cpu_gradient *g, int lanes) {
         if (step > CV_CPU_MAX_SLOT_FLOATS) return false;
     }
     g->x_offset = pixels * g->layer.panel;
-    g->scratch.slot_floats = g->x_offset + (int64_t)step;
+    g->scratch.slot_floats =
+        g->x_offset + (int64_t)step * (g->layer.kind != CV_CPU_DENSE && g->layer.inputs > 1 ? 2 : 1);
     return true;
 }
 
@@ -121,7 +123,7 @@ static double estimate(const cv_problem *problem, const cv_cpu_gradient *g, int 
     double cycles = layer->kind == CV_CPU_DENSE
                         ? cv_cpu_product_cycles(kernels, taps * inputs, outputs, layer->panel, pixels) +
                               cycles_per_copy * pixels * (vectors + 2 * inputs / kernels->lanes)
-                        : pixels * vectors * (3 * cycles_per_copy + taps / 2) +
+                        : pixels * vectors * (3 * cycles_per_copy + inputs * taps / 2) +
                               20 * pixels * (double)outputs / (double)layer->panel;
     cycles *= (double)cv_divide_up(layer->groups, g->group_parts);
     cycles *= (double)cv_divide_up(count_patches(g), g->shares) * (double)cv_divide_up(count_tasks(g), threads);
