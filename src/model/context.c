@@ -1,3 +1,4 @@
+#include "base/numbers.h"
 #include "model/model.h"
 #include "model/staging.h"
 #include "plan/tensors.h"
@@ -105,31 +106,62 @@ convoy_status convoy_context_enqueue(convoy_context *context, const void *const 
     return enqueue(context, inputs, outputs, stream);
 }
 
-// Where on the host a run finds or leaves a tensor that the caller keeps at `theirs`.
-static void *stage(convoy_context *context, int tensor, const void *theirs) {
-    if (context->pinned) return (char *)context->pinned + context->tensors.offsets[tensor];
+// Where a run on the CPU finds or leaves a tensor that the caller keeps at `theirs`.
+static void *bind_tensor(convoy_context *context, int tensor, const void *theirs) {
     return context->bound[tensor] = (uintptr_t)theirs % TENSOR_ALIGNMENT ? context->tensors.at[tensor] : (void *)theirs;
 }
 
-static void copy_unless_same(const convoy_context *context, void *to, const void *from, int tensor) {
-    if (to != from) cv_staging_copy(to, from, context->tensors.sizes[tensor], context->plan->model->options.threads);
+static void copy_unless_same(const convoy_context *context, void *to, const void *from, size_t bytes) {
+    if (to != from) cv_staging_copy(to, from, bytes, context->plan->model->options.threads);
 }
 
-static convoy_status enqueue_from_host(convoy_context *context, const void *const *inputs) {
-    const cv_tensors *tensors = &context->tensors;
+// Even after a failure, this waits for what was queued, which may still use the caller's memory.
+static convoy_status run_on_cpu(convoy_context *context, const void *const *inputs, void *const *outputs, int count) {
+    const size_t *sizes = context->tensors.sizes;
+    const int first = context->tensors.input_count;
     convoy_stream stream = context->executor->streams[0];
-    if (!context->pinned) {
-        for (int i = 0; i < tensors->input_count; i++)
-            copy_unless_same(context, stage(context, i, inputs[i]), inputs[i], i);
-        return enqueue(context, (const void *const *)context->bound, context->bound + tensors->input_count, stream);
+    for (int i = 0; i < first; i++) copy_unless_same(context, bind_tensor(context, i, inputs[i]), inputs[i], sizes[i]);
+    for (int i = 0; i < count; i++) bind_tensor(context, first + i, outputs[i]);
+    cv_stream_will_synchronize(stream);
+    convoy_status status = enqueue(context, (const void *const *)context->bound, context->bound + first, stream);
+    CV_TRY(convoy_stream_synchronize(stream));
+    CV_TRY(status);
+    for (int i = 0; i < count; i++) copy_unless_same(context, outputs[i], context->bound[first + i], sizes[first + i]);
+    return CONVOY_OK;
+}
+
+// Gives the caller what lies between two offsets of the pinned memory.
+static void deliver(const convoy_context *context, void *const *outputs, int count, size_t start, size_t end) {
+    const cv_tensors *tensors = &context->tensors;
+    for (int i = 0, t = tensors->input_count; i < count; i++, t++) {
+        int64_t own = (int64_t)tensors->offsets[t], first = cv_larger(own, (int64_t)start);
+        int64_t bytes = cv_smaller(own + (int64_t)tensors->sizes[t], (int64_t)end) - first;
+        if (bytes > 0)
+            copy_unless_same(context, (char *)outputs[i] + (first - own), (char *)context->pinned + first,
+                             (size_t)bytes);
     }
+}
+
+static convoy_status run_on_gpu(convoy_context *context, const void *const *inputs, void *const *outputs, int count) {
+    const cv_tensors *tensors = &context->tensors;
+    char *pinned = context->pinned;
+    convoy_stream stream = context->executor->streams[0];
     for (int i = 0; i < tensors->input_count; i++)
-        CV_TRY(cv_staging_upload(stream, tensors->at[i], stage(context, i, inputs[i]), inputs[i], tensors->sizes[i],
+        CV_TRY(cv_staging_upload(stream, tensors->at[i], pinned + tensors->offsets[i], inputs[i], tensors->sizes[i],
                                  context->plan->model->options.threads));
     CV_TRY(enqueue(context, cv_tensors_inputs(tensors), cv_tensors_outputs(tensors), stream));
-    size_t first = tensors->offsets[tensors->input_count];
-    return convoy_memory_copy(stream, (char *)context->pinned + first, (char *)tensors->memory + first,
-                              tensors->offsets[tensors->count] - first);
+    // Each round of the outputs crosses the bus while the one before it is delivered.
+    size_t delivered = tensors->offsets[tensors->input_count], arrived = delivered;
+    const size_t end = tensors->offsets[tensors->count], round = cv_staging_round(end - arrived);
+    do {
+        size_t bytes = (size_t)cv_smaller((int64_t)round, (int64_t)(end - arrived));
+        CV_TRY(convoy_memory_copy(stream, pinned + arrived, (char *)tensors->memory + arrived, bytes));
+        deliver(context, outputs, count, delivered, arrived);
+        CV_TRY(convoy_stream_synchronize(stream));
+        delivered = arrived, arrived += bytes;
+    } while (arrived < end);
+    deliver(context, outputs, count, delivered, end);
+    return CONVOY_OK;
 }
 
 static convoy_status check_fixed(const convoy_plan *plan, const void *const *inputs) {
@@ -145,19 +177,12 @@ convoy_status convoy_context_run(convoy_context *context, const void *const *inp
     CV_REQUIRE(context);
     CV_TRY(check_run(context, inputs, outputs, 1));
     CV_TRY(check_fixed(context->plan, inputs));
-    int first_output = context->tensors.input_count,
-        end = first_output + convoy_plan_signature(context->plan).output_count;
-    for (int i = first_output; i < end; i++) stage(context, i, outputs[i - first_output]);
-    cv_stream_will_synchronize(context->executor->streams[0]);
-    convoy_status status = enqueue_from_host(context, inputs);
-    // Even after a failure, what was queued may still use the caller's memory.
-    CV_TRY(convoy_stream_synchronize(context->executor->streams[0]));
-    CV_TRY(status);
-    for (int i = first_output; i < end; i++) {
-        void *theirs = outputs[i - first_output];
-        copy_unless_same(context, theirs, stage(context, i, theirs), i);
-    }
-    return CONVOY_OK;
+    int count = convoy_plan_signature(context->plan).output_count;
+    if (!context->pinned) return run_on_cpu(context, inputs, outputs, count);
+    convoy_status status = run_on_gpu(context, inputs, outputs, count);
+    // What was queued may still use the pinned memory.
+    if (status != CONVOY_OK) CV_TRY(convoy_stream_synchronize(context->executor->streams[0]));
+    return status;
 }
 
 convoy_status convoy_context_output(convoy_context *context, int output, convoy_tensor_info *info) {

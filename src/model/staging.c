@@ -6,9 +6,12 @@
 #include <string.h>
 
 enum {
-    PIECE_BYTES = 256 << 10, // smaller pieces would not repay the waking of a thread
-    ROUND_BYTES = 4 << 20,   // smaller rounds start the bus sooner, and cost more calls of the driver
-    MOST_THREADS = 8,        // which already outrun the bus
+    PIECE_BYTES = 128 << 10,
+    LEAST_SHARED_BYTES = 768 << 10, // a smaller copy would not repay the waking of threads
+    // Smaller rounds start the bus sooner, and cost more calls of the driver.
+    LEAST_ROUND_BYTES = 1 << 20,
+    MOST_ROUND_BYTES = 4 << 20,
+    MOST_THREADS = 8, // which already outrun the bus
 };
 
 typedef struct copy {
@@ -26,14 +29,20 @@ static void copy_piece(void *user, int64_t piece, int slot) {
 
 void cv_staging_copy(void *to, const void *from, size_t bytes, int threads) {
     int64_t pieces = cv_divide_up((int64_t)bytes, PIECE_BYTES);
-    threads = (int)cv_smaller(cv_smaller(threads ? threads : MOST_THREADS, MOST_THREADS), cv_larger(pieces / 2, 1));
+    threads = bytes < LEAST_SHARED_BYTES ? 1 : (int)cv_smaller(threads ? threads : MOST_THREADS, MOST_THREADS);
     if (pieces) cv_parallel_for(pieces, threads, copy_piece, &(copy){to, from, bytes});
+}
+
+size_t cv_staging_round(size_t bytes) {
+    int64_t rounds =
+        cv_larger(cv_smaller((int64_t)bytes / LEAST_ROUND_BYTES, 4), cv_divide_up((int64_t)bytes, MOST_ROUND_BYTES));
+    return (size_t)cv_round_up(cv_divide_up((int64_t)bytes, cv_larger(rounds, 1)), PIECE_BYTES);
 }
 
 convoy_status cv_staging_upload(convoy_stream stream, void *device, void *pinned, const void *from, size_t bytes,
                                 int threads) {
-    for (size_t first = 0; first < bytes; first += ROUND_BYTES) {
-        size_t length = (size_t)cv_smaller(ROUND_BYTES, (int64_t)(bytes - first));
+    for (size_t first = 0, round = cv_staging_round(bytes); first < bytes; first += round) {
+        size_t length = (size_t)cv_smaller((int64_t)round, (int64_t)(bytes - first));
         cv_staging_copy((char *)pinned + first, (const char *)from + first, length, threads);
         CV_TRY(convoy_memory_copy(stream, (char *)device + first, (char *)pinned + first, length));
     }

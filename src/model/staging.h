@@ -12,3 +12,6 @@ void cv_staging_copy(void *to, const void *from, size_t bytes, int threads);
 // Queues each piece for the device as soon as it is in `pinned`.
 convoy_status cv_staging_upload(convoy_stream stream, void *device, void *pinned, const void *from, size_t bytes,
                                 int threads);
+
+// How much of a transfer to move at a time, so that the bus and the host's copying overlap.
+size_t cv_staging_round(size_t bytes);

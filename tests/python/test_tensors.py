@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from conftest import BUILD, NAMED_DEVICE, ROOT
-from library import DTYPES, assert_same, floats, load, make_model, node
+from library import DTYPES, assert_same, floats, load, make_model, node, run_each
 
 import convoy as cv
 
@@ -239,6 +239,14 @@ def test_events(session):
     assert start.microseconds_until(end) >= 0
     with pytest.raises(cv.InvalidArgument, match="not created as timed"):
         cv.Event().record().microseconds_until(end)
+
+
+def test_large_arrays_cross_the_bus_whole(device):
+    feeds = {"a": floats(700001), "b": floats(5, seed=1), "c": floats(300003, seed=2)}
+    model = make_model([node("Neg", "a", "x"), node("Neg", "b", "y"), node("Neg", "c", "z")], feeds, outputs="x y z")
+    runs = run_each(model, [feeds.values(), [-x for x in feeds.values()]], device)
+    for outputs, sign in zip(runs, (-1, 1), strict=True):
+        assert all(np.array_equal(y, sign * x) for x, y in zip(feeds.values(), outputs, strict=True))
 
 
 @pytest.mark.skipif(NAMED_DEVICE is not None or not (BUILD / "sim").exists(), reason="it needs the simulator")
