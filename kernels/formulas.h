@@ -9,6 +9,11 @@
 #define CV_WRAPPING(x, operator, y) ((long long)((unsigned long long)(x) operator(unsigned long long)(y)))
 
 // clang-format off
+// With this, ROUGH_ERF is within 2e-7 of the error function, but near 0 that is not a small share of it.
+#define CV_LOG_OF_ERFC(x) \
+    ((x) * (-1.1283803F + (x) * (-0.63659775F + (x) * (-0.102919616F + (x) * (0.019583961F + (x) * (-0.00053693453F + \
+     (x) * (-0.0010324009F + (x) * (0.00030880191F + (x) * -3.144013e-05F))))))))
+
 #define CV_SHARED_FORMULAS(X) \
     X(ADD, add, 2, a + b, CV_WRAPPING(a, +, b)) \
     X(SUB, sub, 2, a - b, CV_WRAPPING(a, -, b)) \
@@ -35,6 +40,7 @@
     X(COS, cos, 1, cv_cos(a)) \
     X(TANH, tanh, 1, cv_tanh(a)) \
     X(ERF, erf, 1, cv_erf(a)) \
+    X(ROUGH_ERF, rough_erf, 1, cv_with_sign_of(1.0F - cv_normal_exp(CV_LOG_OF_ERFC(cv_abs(a))), a)) \
     X(FLOOR, floor, 1, cv_floor(a)) \
     X(CEIL, ceil, 1, cv_ceil(a)) \
     X(ROUND, round, 1, cv_rint(a)) \

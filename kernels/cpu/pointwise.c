@@ -59,6 +59,7 @@ SCALAR_FUNCTION(real_truth, float, a != 0 ? 1.0F : 0.0F)
 #define cv_quotient(a, b) ((a) / (b))
 #define cv_exp vector_exp
 #define cv_normal_exp vector_exp
+#define cv_with_sign_of with_sign_of
 #define cv_log vector_log
 #define cv_log1p vector_log1p
 #define cv_tanh vector_tanh

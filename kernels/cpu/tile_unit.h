@@ -7,13 +7,15 @@
 enum { TILES = 8, TILE_ROWS = 16 };
 
 typedef struct tile_unit {
-    _Alignas(64) uint8_t palette, reserved[15];
+    _Alignas(64) uint8_t palette;
+    uint8_t reserved[15];
     uint16_t row_bytes[16];
     uint8_t rows[16];
 #ifndef CV_BUILD_AVX512
     float words[TILES][TILE_ROWS][TILE_ROWS];
 #endif
 } tile_unit;
+_Static_assert(offsetof(tile_unit, rows) == 48, "the unit reads its first 64 bytes");
 
 // Tiles are named by literal numbers, and steps are in words. MULTIPLY_TILES adds to `sums` the product of two tiles
 // whose words are pairs of bfloats.

@@ -126,6 +126,7 @@ CV_DEVICE T cv_least(T a, T b) {
 }
 
 CV_DEVICE float cv_abs(float a) { return fabsf(a); }
+CV_DEVICE float cv_with_sign_of(float a, float b) { return copysignf(a, b); }
 CV_DEVICE float cv_fmod(float a, float b) { return fmodf(a, b); }
 CV_DEVICE float cv_pow(float a, float b) { return powf(a, b); }
 CV_DEVICE float cv_sqrt(float a) { return sqrtf(a); }

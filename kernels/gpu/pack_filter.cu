@@ -2,12 +2,28 @@
 #include "gpu/channels.h"
 #include "gpu/filter.h"
 
+constexpr int count = 16 / sizeof(OPERAND);
+
+CV_DEVICE cv_chunk gather(const SOURCE *from, const int (&offsets)[count], bool may_be_whole) {
+    bool is_whole = cv_same<SOURCE, OPERAND> && may_be_whole && offsets[0] != CV_NO_WEIGHT;
+#pragma unroll
+    for (int i = 1; i < count; i++) is_whole = is_whole && offsets[i] == offsets[0] + i;
+    if (is_whole && (unsigned long long)(from + offsets[0]) % 16 == 0) return *(const cv_chunk *)(from + offsets[0]);
+    float values[count];
+#pragma unroll
+    for (int i = 0; i < count; i++) values[i] = offsets[i] == CV_NO_WEIGHT ? 0 : cv_widen(from[offsets[i]]);
+    const auto run = cv_run<OPERAND, count>::of(values);
+    return {{run.words[0], run.words[1], run.words[2], run.words[3]}};
+}
+
 CV_KERNEL(THREADS, 1) pack_filter(const cv_pointers p, const cv_filter sizes) {
     const cv_filter f = CV_SIZES_OR(sizes);
-    constexpr int count = 16 / sizeof(OPERAND);
     // A warp takes 4 chunks of 8 outputs, which are whole sectors of a channels-last source whichever way it is read.
-    const unsigned outputs = f.padded_outputs < 8 ? 1 : 8, chunks = 32 / outputs,
-                   across = (f.chunks + chunks - 1) / chunks;
+    // Where the outputs are innermost, more of them make fewer lines to read.
+    const unsigned outputs = f.padded_outputs < 8                               ? 1
+                             : f.output_step == 1 && f.padded_outputs % 16 == 0 ? 16
+                                                                                : 8,
+                   chunks = 32 / outputs, across = (f.chunks + chunks - 1) / chunks;
     const unsigned item = (unsigned)cv_block(0) * THREADS + cv_thread(), lane = item % 32,
                    row = item / 32 / across / f.runs * outputs + lane / chunks;
     const cv_filter_chunk chunk = {(int)(row / f.padded_outputs), (int)(row % f.padded_outputs),
@@ -19,13 +35,9 @@ CV_KERNEL(THREADS, 1) pack_filter(const cv_pointers p, const cv_filter sizes) {
     cv_follow(p);
     if (chunk.number >= f.chunks || chunk.part >= f.groups * f.spread_y * f.spread_x) return;
 
-    float values[count];
-#pragma unroll
-    for (int i = 0; i < count; i++)
-        values[i] = offsets[i] == CV_NO_WEIGHT ? 0 : cv_widen(((const SOURCE *)p.at[0])[offsets[i]]);
-    const auto run = cv_run<OPERAND, count>::of(values);
+    const cv_chunk run = gather((const SOURCE *)p.at[0], offsets, f.channel_step == 1);
     if (f.order != CV_ORDER_TILES && !ROUNDS_TO_TF32 && !f.has_remainders) {
-        ((cv_chunk *)p.at[1])[places[0] / 4] = {{run.words[0], run.words[1], run.words[2], run.words[3]}};
+        ((cv_chunk *)p.at[1])[places[0] / 4] = run;
         return;
     }
 #pragma unroll

@@ -94,8 +94,8 @@ static int activate(const cv_conv_geometry *g, cv_expression *e, int x) {
     case CONVOY_ACTIVATION_SILU: gate = cv_term_unary(e, CV_TERM_SIGMOID, x); break;
     case CONVOY_ACTIVATION_HARD_SWISH: gate = clamp(e, scale_around_half(e, x, 1.0 / 6), 1); break;
     case CONVOY_ACTIVATION_GELU:
-        gate =
-            scale_around_half(e, cv_term_unary(e, CV_TERM_ERF, cv_term_with_number(e, CV_TERM_MUL, x, M_SQRT1_2)), 0.5);
+        gate = scale_around_half(
+            e, cv_term_unary(e, CV_TERM_ROUGH_ERF, cv_term_with_number(e, CV_TERM_MUL, x, M_SQRT1_2)), 0.5);
         break;
     default: return x;
     }

@@ -36,6 +36,7 @@ static const step pipeline[] = {
     {.forward = cv_simplify_views},
     {.backward = cv_fuse_pointwise},
     {.forward = cv_float_conditions},
+    {.forward = cv_roughen_erf},
     {.whole = cv_fuse_epilogues},
     // For the formulas and copies that are left.
     {.whole = cv_fuse_repeating_pointwise},

@@ -24,6 +24,7 @@ cv_rule cv_fuse_pointwise;
 cv_rule cv_join_pointwise;
 cv_rule cv_distribute_pointwise;
 cv_rule cv_float_conditions;
+cv_rule cv_roughen_erf;
 cv_pass cv_fuse_epilogues;
 cv_pass cv_fuse_repeating_pointwise; // fuse_pointwise.c
 cv_rule cv_broadcast_upsampling;

@@ -46,6 +46,7 @@ static cv_range term_range(const cv_term *term, const estimate *terms) {
     case CV_TERM_COS:
     case CV_TERM_TANH:
     case CV_TERM_ERF:
+    case CV_TERM_ROUGH_ERF:
     case CV_TERM_SIGMOID: return 0;
     case CV_TERM_MAX:
     case CV_TERM_MIN: return as_bound(a) | as_bound(b);

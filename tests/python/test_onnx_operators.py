@@ -1,9 +1,12 @@
 """What ONNX's node tests leave out: older opsets, constant weights and rarer attributes, against ONNX Runtime."""
 
+import math
+
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
-from library import assert_same, floats, make_model, node, run
+from library import assert_same, floats, load, make_model, node, run
 
 
 def oracle(model, inputs):
@@ -183,3 +186,41 @@ def test_statistics_of_float16_do_not_overflow(device):
         [[np.linalg.norm(wide)]],
     ]
     assert_same(run(model, twos, near_300, device=device), [np.float16(x) for x in expected], 1e-3, 1e-3)
+
+
+def test_the_error_function_keeps_its_small_values_and_gelu_its_large_ones(device):
+    x = np.concatenate([np.linspace(-12, 12, 4801), [1e-30, -1e-6, 1e20, -1e20, np.inf, -np.inf, np.nan]]).astype("f")
+    exact = np.vectorize(math.erf)(x.astype(np.float64))
+    nodes = [node("Erf", "x", "alone"), node("Erf", "x", "e"), node("Add", "e one", "raised")]
+    alone, raised = run(make_model(nodes, {"x": x}, {"one": np.float32(1)}, "alone raised"), x, device=device)
+    np.testing.assert_allclose(alone, exact, rtol=5e-7)
+    np.testing.assert_allclose(raised, 1 + exact, rtol=0, atol=3e-7)
+
+
+def test_a_product_of_two_large_inputs(device):
+    a, b = floats(2, 150, 260), floats(260, 270, seed=1)
+    model = make_model([node("MatMul", "a b")], {"a": a, "b": b})
+    assert_same(run(model, a, b, device=device), [a @ b], atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_attention_as_pytorch_exports_it_is_one_step(convoy, device, tmp_path, precision):
+    """Its softmax gives zeros for a query whose keys are all masked."""
+    nodes = [node("MatMul", f"x w{name}", f"{name}flat") for name in "qkv"]
+    nodes += [node("Reshape", f"{name}flat heads", f"{name}split") for name in "qkv"]
+    nodes += [
+        node("Transpose", f"{name}split", name, perm=[0, 2, 3, 1] if name == "k" else [0, 2, 1, 3]) for name in "qkv"
+    ]
+    nodes += [node("MatMul", "q k", "scores"), node("Add", "scores mask", "masked"), node("Softmax", "masked", "p")]
+    nodes += [node("IsNaN", "p", "lost"), node("Where", "lost zero p", "weights"), node("MatMul", "weights v")]
+    feeds = {"x": floats(2, 70, 64)}
+    constants = {f"w{name}": floats(64, 64, seed=seed) / 8 for seed, name in enumerate("qkv")}
+    mask = np.where(np.tri(70, k=-1), 0, -np.inf).astype(np.float32)
+    constants |= {"heads": np.array([2, 70, 4, 16]), "mask": mask, "zero": np.float32(0)}
+    model = make_model(nodes, feeds, constants)
+    [y], [expected] = load(model, device, precision=precision).run(None, feeds), oracle(model, feeds)
+    assert not y[:, :, 0].any()
+    assert np.linalg.norm(y - expected) < (1e-2 if precision == "fp16" else 1e-5) * np.linalg.norm(expected)
+    onnx.save(model, tmp_path / "m")
+    plan = convoy.json("inspect", tmp_path / "m", "--device", device, "--precision", precision, "--tune", "off")["plan"]
+    assert device.startswith("hip") or "Softmax" not in [step.get("op") for step in plan["steps"]]

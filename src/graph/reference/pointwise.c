@@ -23,6 +23,7 @@ static float cv_quotient(float a, float b) { return a / b; }
 #define cv_sin sinf
 #define cv_sqrt sqrtf
 #define cv_tanh tanhf
+#define cv_with_sign_of copysignf
 
 typedef union lanes {
     float real[RUN];

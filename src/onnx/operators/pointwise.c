@@ -186,6 +186,6 @@ int cv_translate_gelu(cv_translation *t) {
     int x = read_float(t, &e);
     int curve = cv_onnx_choice(t, "approximate", "none tanh")
                     ? approximate_erf(&e, x)
-                    : cv_term_unary(&e, CV_TERM_ERF, cv_term_with_number(&e, CV_TERM_MUL, x, M_SQRT1_2));
+                    : cv_term_unary(&e, CV_TERM_ROUGH_ERF, cv_term_with_number(&e, CV_TERM_MUL, x, M_SQRT1_2));
     return cv_build_expression(&e, cv_term_binary(&e, CV_TERM_MUL, x, scale_and_shift(&e, curve, 0.5, 0.5)));
 }

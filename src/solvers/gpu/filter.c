@@ -76,12 +76,12 @@ static void fill_filter(const cv_value *const *sources, const int64_t *numbers, 
 
 static convoy_status add_packing_launch(const cv_problem *problem, const cv_staged_node *stage,
                                         const packing_numbers *n, cv_argument workspace, cv_recipe *recipe) {
-    enum { THREADS = 256 };
+    enum { THREADS = 256, LEAST_SPECIALISED = 1 << 18 };
     const cv_filter *filter = &n->filter;
-    cv_problem general = *problem; // one build serves every filter, at no cost worth a compile
-    general.general = true;
+    cv_problem packing = *problem; // one build serves every small filter, at no cost worth a compile
+    packing.general |= cv_tensor_elements(&weights_of(stage)->tensor) < LEAST_SPECIALISED;
     cv_recipe_launch *launch;
-    CV_TRY(cv_gpu_add_launch(&general, recipe, "pack_filter", filter, sizeof *filter, sizeof(int), &launch));
+    CV_TRY(cv_gpu_add_launch(&packing, recipe, "pack_filter", filter, sizeof *filter, sizeof(int), &launch));
     int64_t items = (int64_t)count_parts(filter) * filter->padded_outputs * filter->runs *
                     cv_round_up(filter->chunks, filter->padded_outputs < 8 ? 32 : 4);
     launch->geometry = (cv_geometry){.grid = {cv_divide_up(items, THREADS)}, .threads = THREADS};
