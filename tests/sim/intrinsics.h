@@ -51,7 +51,8 @@ SIM_CHECK_FAILED(out_of_bounds, SIM_BAD_ADDRESS, "index outside an array")
 extern "C" {
 float fabsf(float), fmodf(float, float), powf(float, float), sqrtf(float), expf(float), exp2f(float), logf(float),
     log2f(float), log1pf(float), sinf(float), cosf(float), tanhf(float), erff(float), floorf(float), ceilf(float),
-    rintf(float), truncf(float), fmaf(float, float, float), fminf(float, float), fmaxf(float, float);
+    rintf(float), copysignf(float, float), truncf(float), fmaf(float, float, float), fminf(float, float),
+    fmaxf(float, float);
 double fabs(double), sqrt(double), floor(double), ceil(double), rint(double);
 }
 
