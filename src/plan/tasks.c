@@ -74,8 +74,9 @@ convoy_status cv_plan_find_dependencies(const cv_plan *plan, cv_dependencies *de
 }
 
 bool cv_plan_may_overwrite(const cv_plan *plan, const cv_access *written, const cv_access *read) {
-    if (!plan->tasks.items[written->task].recipe->elementwise || !written->written || read->written ||
-        written->value == CV_NONE || read->value == CV_NONE || written->offset != read->offset)
+    const cv_task *task = &plan->tasks.items[written->task];
+    if (!written->written || written->value == CV_NONE || written->offset != read->offset ||
+        !cv_recipe_may_overwrite(plan->graph, task->recipe, task->launch, read->slot))
         return false;
     const cv_tensor *y = &plan->graph->values.items[written->value].tensor;
     const cv_tensor *x = &plan->graph->values.items[read->value].tensor;

@@ -33,3 +33,18 @@ convoy_status cv_recipe_add_packing(cv_recipe *recipe, const cv_packing *packing
     *argument = (cv_argument){.kind = CV_ARGUMENT_PACKED, .index = recipe->packings.count};
     return CV_APPEND(&recipe->packings, *packing);
 }
+
+bool cv_recipe_may_overwrite(const cv_graph *graph, const cv_recipe *recipe, const cv_recipe_launch *launch, int slot) {
+    const cv_argument *read = &launch->arguments[slot];
+    if (read->kind != CV_ARGUMENT_VALUE || read->written) return false;
+    if (recipe->elementwise || !launch->finishes_in_place) return recipe->elementwise;
+    // A value that is passed twice is read in some other way too.
+    for (int other = 0; other < CV_MAX_POINTERS; other++)
+        if (other != slot && launch->arguments[other].kind == CV_ARGUMENT_VALUE &&
+            launch->arguments[other].index == read->index)
+            return false;
+    const cv_node *node = &graph->nodes.items[recipe->node];
+    for (int i = CV_CONV_OPERANDS; node->op.kind == CV_OP_CONV && i < node->input_count; i++)
+        if (node->inputs[i] == read->index) return true;
+    return false;
+}

@@ -40,6 +40,8 @@ typedef struct cv_recipe_launch {
     void *sizes;
     size_t sizes_bytes;
     bool is_reversible; // it heeds `walks_back`
+    // It writes the last node's output, each element once and after reading the same one of the epilogue's operands.
+    bool finishes_in_place;
     // CPU: null, or the number within `sizes` that says how many floats apart the threads' parts of the workspace
     // `scratch` lie. Both may be enlarged.
     int64_t *slot_floats;
@@ -59,6 +61,9 @@ typedef struct cv_recipe {
     double flops, bytes;         // the least that the work needs
     bool elementwise; // each output element is written once, after the same element of each input has been read
 } cv_recipe;
+
+// Whether a launch may be given its output's memory for the argument in this slot, if both are laid out alike.
+bool cv_recipe_may_overwrite(const cv_graph *graph, const cv_recipe *recipe, const cv_recipe_launch *launch, int slot);
 
 void cv_recipe_clear(cv_recipe *recipe); // all zeros is an empty recipe
 

@@ -271,6 +271,28 @@ static void *address_of(const trial *t, cv_argument argument, uint8_t *memory) {
            extra_start(t, argument.index + (argument.kind == CV_ARGUMENT_PACKED ? t->recipe.workspaces.count : 0));
 }
 
+// Lays an operand over the output wherever a launch allows that, as the arena may, and points the launch there.
+static void lay_over_output(trial *t, uint8_t *memory) {
+    const test_scene *scene = &t->of->scenes[t->layout];
+    const cv_graph *graph = &scene->graph;
+    const int output = graph->nodes.items[t->recipe.node].outputs[0];
+    const cv_value *y = &graph->values.items[output];
+    cv_recipe_launch *launch = &t->recipe.launches.items[0];
+    for (int slot = 0; slot < CV_MAX_POINTERS && t->recipe.launches.count == 1; slot++) {
+        if (!cv_recipe_may_overwrite(graph, &t->recipe, launch, slot)) continue;
+        int *operand = &launch->arguments[slot].index;
+        const cv_value *x = &graph->values.items[*operand];
+        if (x->constant || x->offset != y->offset || x->tensor.dtype != y->tensor.dtype ||
+            memcmp(x->tensor.dims, y->tensor.dims, sizeof x->tensor.dims) != 0 ||
+            memcmp(x->tensor.strides, y->tensor.strides, sizeof x->tensor.strides) != 0)
+            continue;
+        cv_array_copy(&(cv_array){y->tensor, memory + test_scene_offset(scene, output)},
+                      &(cv_array){x->tensor, memory + test_scene_offset(scene, *operand)});
+        *operand = output;
+        return;
+    }
+}
+
 // Runs the recipe on a copy of `host` on the device, and copies the result back.
 static void run_recipe(const test_suite *suite, const trial *t, cv_kernel *const *kernels, uint8_t *host,
                        int64_t bytes) {
@@ -297,10 +319,11 @@ static void run_recipe(const test_suite *suite, const trial *t, cv_kernel *const
     convoy_memory_free(stream.device, memory);
 }
 
-static bool passes(const test_suite *suite, const trial *t, cv_kernel *const *kernels) {
+static bool passes(const test_suite *suite, trial *t, cv_kernel *const *kernels) {
     const test_scene *scene = &t->of->scenes[t->layout];
     int64_t bytes = extra_start(t, t->recipe.workspaces.count + t->recipe.packings.count);
     uint8_t *before = paint_memory(t, bytes), *after = memcpy(test_allocate(bytes), before, (size_t)bytes);
+    if ((t - suite->trials.items) % 2) lay_over_output(t, after);
     run_recipe(suite, t, kernels, after, bytes);
     for (int i = 0; i < t->recipe.workspaces.count; i++)
         memset(after + extra_start(t, i), TEST_NAN_BYTE, (size_t)t->recipe.workspaces.items[i]);

@@ -8,7 +8,8 @@
 //
 // A case's nodes make one problem: a single node, or a fusion. Each listed configuration runs with NaN in every gap
 // between input elements and in its workspaces, must fill its poisoned outputs, and must change no other byte. Matrix
-// operands are first rounded to the node's operand type, so that the tolerance can be tight.
+// operands are first rounded to the node's operand type, so that the tolerance can be tight. Every other configuration
+// runs with an operand laid over its output, if it allows that.
 #pragma once
 
 #include "device/device.h"

@@ -348,7 +348,9 @@ static convoy_status add_phase(const cv_problem *problem, const cv_config *confi
     for (int i = 0; i < d.count; i++)
         CV_TRY(cv_cpu_bind_layer(problem, &d.nodes[i], recipe, &arguments, &chain->layers[i]));
     cv_cpu_launch launch = {d.kernels->chain, chain, sizeof *chain, d.tasks, config->numbers[THREADS]};
-    return cv_cpu_add_launch_with_scratch(recipe, launch, &arguments, &chain->scratch);
+    CV_TRY(cv_cpu_add_launch_with_scratch(recipe, launch, &arguments, &chain->scratch));
+    cv_cpu_note_finish(&chain->layers[d.count - 1], staging, recipe);
+    return CONVOY_OK;
 }
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {

@@ -46,3 +46,9 @@ int64_t cv_cpu_panel_for(const cv_cpu_kernels *kernels, int64_t outputs, int vec
 // Packs the weights, and passes them and the epilogue's operands. Gives the layer with its pointers set.
 convoy_status cv_cpu_bind_layer(const cv_problem *problem, const cv_cpu_node *described, cv_recipe *recipe,
                                 cv_cpu_arguments *arguments, cv_cpu_layer *layer);
+
+// For the recipe's last launch, which ends in this layer. A formula may be applied to sums that lie in y already.
+static inline void cv_cpu_note_finish(const cv_cpu_layer *layer, const cv_cpu_staging *staging, cv_recipe *recipe) {
+    recipe->launches.items[recipe->launches.count - 1].finishes_in_place =
+        !layer->epilogue.formula.count && !staging->copies_y;
+}

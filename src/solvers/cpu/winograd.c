@@ -132,6 +132,7 @@ static convoy_status write_recipe(const cv_problem *problem, const cv_config *co
     CV_TRY(cv_cpu_bind_layer(problem, &d, recipe, &arguments, &w.layer));
     cv_cpu_launch launch = {kernels->winograd, &w, sizeof w, w.blocks * w.parts, config->numbers[THREADS]};
     CV_TRY(cv_cpu_add_launch_with_scratch(recipe, launch, &arguments, &w.scratch));
+    cv_cpu_note_finish(&w.layer, &staging, recipe);
     return cv_cpu_stage_out(problem, recipe, config->numbers[THREADS], &staging);
 }
 

@@ -222,6 +222,7 @@ void cv_stage_bind_input(const cv_staged_node *stage, int period, cv_recipe_laun
 void cv_stage_bind_output(const cv_staged_node *stage, int period, cv_recipe_launch *launch) {
     cv_stage_define_access(stage->graph, "Y_ACCESS", stage->node->outputs[0], period, launch);
     launch->arguments[CV_AT_Y] = cv_writes(cv_reads(stage->node->outputs[0]));
+    launch->finishes_in_place = true;
 }
 
 // If the formula ends in a maximum or minimum of an earlier result and a constant, takes that off and gives the
