@@ -13,16 +13,21 @@ static void multiply_rows(const cv_pointers *pointers, const cv_cpu_layer *layer
     }
 }
 
+// For x up to 0. Results under 2^-100 become 0, or their products would be so small that the processor slows down.
+INLINE vec small_exp(vec x) {
+    vec exponent = x * (float)M_LOG2E, shifted = exponent + (rounder + 127);
+    vec power = exp_near_zero(exponent - (shifted - (rounder + 127)), (float)M_LN2) * (vec)((uvec)shifted << 23);
+    return choose(exponent < -100.0F, splat(0), power);
+}
+
 // The row has room up to a whole number of vectors. Gives the sum of the exponentials.
 static float exponentiate(float *scores, int64_t count) {
-    const float least = -69; // a smaller term would make products so small that the processor slows down for them
     for (; count % LANES; count++) scores[count] = -INFINITY;
     vec top = load(scores), sum = {0};
     for (int64_t i = LANES; i < count; i += LANES) top = at_least(top, load(scores + i));
     UNROLLED for (int i = 1; i < LANES; i *= 2) top = at_least(top, permute(top, lane_numbers() ^ i));
     for (int64_t i = 0; i < count; i += LANES) {
-        vec distance = load(scores + i) - top;
-        vec power = choose(distance < least, splat(0), vector_exp(at_least(distance, splat(least))));
+        vec power = small_exp(load(scores + i) - top);
         store(scores + i, power);
         sum += power;
     }

@@ -63,6 +63,7 @@ typedef struct cv_cpu_statistics {
     cv_formula formula;
     int operand_count, totals_pointer;
     convoy_dtype dtypes[CV_CPU_VIEWS];
+    bool is_affine; // in place of the formula: times operand 1, plus operand 2, which are the same for a slab's members
     bool side_by_side, only_measures; // vectors run across the sets, and not along the members
     cv_cpu_nest kept, reduced;        // without these two:
     cv_cpu_axis sets, members;

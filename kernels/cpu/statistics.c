@@ -278,11 +278,17 @@ static void join_columns(cv_cpu_totals *totals, int64_t columns, int64_t span) {
 }
 
 // What becomes of an element's distance from its centre. The last two split the exponentials by whether that is zero.
-typedef enum change { SCALED, SHIFTED, EXPONENTIAL, OFF_CENTRE, ON_CENTRE } change;
+typedef enum change { SCALED, AFFINE, SHIFTED, EXPONENTIAL, OFF_CENTRE, ON_CENTRE } change;
 
-INLINE vec changed(change how, vec x, vec factor) {
+// One of each for every set.
+typedef struct numbers {
+    const float *centres, *factors, *shifts;
+} numbers;
+
+INLINE vec changed(change how, vec x, vec factor, vec shift) {
     switch (how) {
     case SCALED: return x * factor;
+    case AFFINE: return x * factor + shift;
     case SHIFTED: return x - factor;
     case EXPONENTIAL: return vector_exp(x);
     case OFF_CENTRE: return choose(x == 0.0F, splat(0), vector_exp(x));
@@ -290,26 +296,27 @@ INLINE vec changed(change how, vec x, vec factor) {
     }
 }
 
-INLINE void change_rows(const piece *p, change how, const float *centres, const float *factors, block to,
-                        bool side_by_side) {
+INLINE void change_rows(const piece *p, change how, numbers n, block to, bool side_by_side) {
     const int64_t height = p->height, width = p->width;
     for (int64_t row = 0; row < height; row++) {
         const float *x = p->x + row * p->x_step;
         float *y = (float *)to.data + row * to.row_step;
-        vec centre = splat(side_by_side ? 0 : centres[row]), factor = splat(side_by_side ? 0 : factors[row]);
+        vec centre = splat(side_by_side ? 0 : n.centres[row]), factor = splat(side_by_side ? 0 : n.factors[row]);
+        vec shift = splat(side_by_side || how != AFFINE ? 0 : n.shifts[row]);
         FOR_EACH_VECTOR(c, lanes, width, {
-            if (side_by_side) centre = load(centres + c), factor = load(factors + c);
-            store_part(y + c, changed(how, load_part(x + c, lanes) - centre, factor), lanes);
+            if (side_by_side) centre = load(n.centres + c), factor = load(n.factors + c);
+            if (side_by_side && how == AFFINE) shift = load(n.shifts + c);
+            store_part(y + c, changed(how, load_part(x + c, lanes) - centre, factor, shift), lanes);
         });
     }
 }
 
 // The changed slab takes the place of the one at hand.
-INLINE void change_slab(piece *p, change how, const float *centres, const float *factors, block to) {
+INLINE void change_slab(piece *p, change how, numbers n, block to) {
     if (p->s->side_by_side)
-        change_rows(p, how, centres, factors, to, true);
+        change_rows(p, how, n, to, true);
     else
-        change_rows(p, how, centres, factors, to, false);
+        change_rows(p, how, n, to, false);
     p->x = to.data, p->x_step = to.row_step, p->slab = -1;
 }
 
@@ -318,9 +325,9 @@ static const float zeros[SETS];
 static void take_exponentials(piece *p, change how, const float *centres) {
     block to = float_rows(p->buffer, p->width);
     if (how == EXPONENTIAL)
-        change_slab(p, EXPONENTIAL, centres, zeros, to);
+        change_slab(p, EXPONENTIAL, (numbers){centres, zeros, NULL}, to);
     else
-        change_slab(p, how == OFF_CENTRE ? OFF_CENTRE : ON_CENTRE, centres, zeros, to);
+        change_slab(p, how == OFF_CENTRE ? OFF_CENTRE : ON_CENTRE, (numbers){centres, zeros, NULL}, to);
 }
 
 static void sum_exponentials(piece *p, change how, const float *centres, cv_cpu_totals *totals) {
@@ -332,15 +339,29 @@ static void sum_exponentials(piece *p, change how, const float *centres, cv_cpu_
     }
 }
 
+static void write_affine_slab(piece *p, const float *means, const float *scales) {
+    const cv_cpu_statistics *s = p->s;
+    _Alignas(64) float factors[SETS], shifts[SETS];
+    for (int view = 1; view <= 2; view++) {
+        block operand = slab_of(p, view);
+        cv_copy_block(float_rows(view == 1 ? factors : shifts, 0), s->side_by_side ? operand : swapped(operand), 1,
+                      p->sets);
+    }
+    for (int64_t i = 0; i < p->sets; i++) factors[i] *= scales[i];
+    block y = slab_of(p, s->operand_count), to = has_float_rows(p, y) ? y : float_rows(p->buffer, p->width);
+    change_slab(p, AFFINE, (numbers){means, factors, shifts}, to);
+    if (to.data != y.data) cv_copy_block(y, to, p->height, p->width);
+}
+
 static void write_slab(piece *p, const float *centres, const float *factors) {
     const cv_cpu_statistics *s = p->s;
     block y = slab_of(p, s->operand_count), operands[CV_MAX_OPERANDS];
     bool is_last = !s->formula.count && has_float_rows(p, y);
     operands[0] = is_last ? y : float_rows(p->buffer, p->width);
     if (s->normalization == CV_LOG_SOFTMAX)
-        change_slab(p, SHIFTED, centres, factors, operands[0]);
+        change_slab(p, SHIFTED, (numbers){centres, factors, NULL}, operands[0]);
     else
-        change_slab(p, SCALED, centres, factors, operands[0]);
+        change_slab(p, SCALED, (numbers){centres, factors, NULL}, operands[0]);
     if (is_last) return;
     for (int i = 1; i < s->operand_count; i++) operands[i] = slab_of(p, i);
     cv_evaluate(&s->formula, operands, y, p->height, p->width);
@@ -358,7 +379,10 @@ static void standardize(piece *p, int64_t index) {
     scale_totals(&totals, 1, p->sets, means);
     for (int64_t i = 0; i < p->sets; i++)
         factors[i] = 1 / sqrtf((float)(totals.spreads[i] / totals.count) + s->epsilon);
-    for (int64_t slab = p->slabs.first; slab < p->slabs.end; slab++) load_slab(p, slab), write_slab(p, means, factors);
+    for (int64_t slab = p->slabs.first; slab < p->slabs.end; slab++) {
+        load_slab(p, slab);
+        (s->is_affine ? write_affine_slab : write_slab)(p, means, factors);
+    }
 }
 
 static void softmax(piece *p, const float *maxima) {

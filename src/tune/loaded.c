@@ -36,7 +36,7 @@ static convoy_status choose_loaded(const cv_problem *problem, const cv_tune_opti
         convoy_status status = CONVOY_OK;
         if (options->target->is_gpu)
             *is_loaded = cv_recipe_is_loaded(&recipe, options->device);
-        else
+        else if (recipe.packings.count || c == 0) // what needs no packing at all is the slow reference
             status = cv_weights_have(options->loaded, problem->graph, &recipe, is_loaded);
         cv_recipe_clear(&recipe);
         CV_TRY(status);

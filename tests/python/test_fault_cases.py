@@ -82,6 +82,7 @@ def test_a_new_shape_takes_the_weights_as_they_are_packed_until_others_would_rep
         model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis{axis}"
     small, large = {"x": floats(1, 256, 1, 1)}, {"x": floats(1, 256, 96, 96)}
     [best] = load(model).run(None, large)
+    assert np.array_equal(load(model, tune="quick").run(None, large)[0], best)  # nothing is packed yet
     session = load(model, tune="quick")
     session.run(None, small)
     [result] = session.run(None, large)

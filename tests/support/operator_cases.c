@@ -145,6 +145,18 @@ static void add_normalizations(test_suite *suite) {
     test_add_epilogue(g);
     finish_with(suite, TEST_CHANNELS_LAST | TEST_AWKWARD, fill_near_300);
 
+    static const cv_formula affine = {5,
+                                      {{.kind = CV_TERM_OPERAND},
+                                       {.kind = CV_TERM_OPERAND, .args = {1}},
+                                       {.kind = CV_TERM_MUL, .args = {0, 1}},
+                                       {.kind = CV_TERM_OPERAND, .args = {2}},
+                                       {.kind = CV_TERM_ADD, .args = {2, 3}}}};
+    g = test_case_start(suite, "groups with a scale and a shift for each channel");
+    int groups = test_input(g, F32, CV_DIMS(2, 5, 3, 70)), scale = test_constant(g, F32, 2, CV_DIMS(1, 5, 3, 1));
+    cv_op op = {.kind = CV_OP_NORMALIZE, .formula = &affine, .normalize = {CV_STANDARDIZE, 12, 1e-5F}};
+    cv_build_node(&g->builder, &op, CV_VALUES(groups, scale, test_constant(g, F16, 2, CV_DIMS(1, 5, 3, 1))));
+    finish(suite, TEST_DENSE | TEST_CHANNELS_LAST | TEST_AWKWARD, 1);
+
     g = test_case_start(suite, "a layer norm");
     test_normalize(g, test_input(g, F16, CV_DIMS(2, 7, 96)), CV_STANDARDIZE, 4);
     test_add_epilogue(g);
