@@ -96,7 +96,8 @@ INLINE void multiply_on_tiles(tile_unit *unit, const product *job, const layout 
         const bool is_pair = first + 1 < count;
         const strip strips[STRIPS] = {strip_number(l, first), strip_number(l, first + is_pair)};
         const float *x[STRIPS];
-        for (int i = 0; i < STRIPS; i++) x[i] = grid_from(job->x, strips[i].line, strips[i].start, 0).data;
+        for (int i = 0; i < STRIPS; i++)
+            x[i] = job->x.data + strips[i].line * job->x.row_step + strips[i].start * job->x.pixel_step;
         if (is_pair)
             sum_strips(unit, job, l, x, &ahead, 2, vectors);
         else
