@@ -8,22 +8,29 @@ static cv_box box_at(const cv_call *call, int64_t image, int64_t index) {
     return cv_box_from(numbers, call->op->suppress.centred);
 }
 
-// Whether a box is, or overlaps, one of those that come before the place `at` in the output.
+// Whether a box overlaps one of those that come before the place `at` in the output.
 static bool is_taken(const cv_call *call, const int64_t *at, int index) {
     cv_box box = box_at(call, at[0], index);
     for (int64_t place = 0; place < at[2]; place++) {
         int64_t chosen = cv_integer_at(call->out, (int64_t[CONVOY_MAX_RANK]){at[0], at[1], place});
         cv_box other = box_at(call, at[0], chosen);
-        if (chosen == index || cv_boxes_overlap(&other, &box, call->op->suppress.overlap)) return true;
+        if (cv_boxes_overlap(&other, &box, call->op->suppress.overlap)) return true;
     }
     return false;
 }
 
-static int best_remaining(const cv_call *call, const int64_t *at) {
+static float score_at(const cv_call *call, const int64_t *at, int index) {
+    return cv_real_at(&call->in[1], (int64_t[CONVOY_MAX_RANK]){at[0], at[1], index});
+}
+
+// Boxes that beat the one chosen last are all taken, and are not looked at again.
+static int best_remaining(const cv_call *call, const int64_t *at, int last) {
+    const float last_score = at[2] ? score_at(call, at, last) : 0;
     int best = -1;
     float best_score = 0;
     for (int i = 0; i < call->in->tensor.dims[1]; i++) {
-        float score = cv_real_at(&call->in[1], (int64_t[CONVOY_MAX_RANK]){at[0], at[1], i});
+        float score = score_at(call, at, i);
+        if (at[2] && !cv_score_beats(last_score, last, score, i)) continue;
         if (cv_score_passes(score, call->op->suppress.threshold) && cv_score_beats(score, i, best_score, best) &&
             !is_taken(call, at, i))
             best = i, best_score = score;
@@ -34,7 +41,7 @@ static int best_remaining(const cv_call *call, const int64_t *at) {
 void cv_reference_suppress(const cv_call *call) {
     int chosen = 0;
     CV_WALK_ALL(y, &call->out->tensor) {
-        if (y.at[2] == 0 || chosen >= 0) chosen = best_remaining(call, y.at);
+        if (y.at[2] == 0 || chosen >= 0) chosen = best_remaining(call, y.at, chosen);
         cv_set_integer(call->out, y.at, chosen);
     }
 }
