@@ -1,6 +1,7 @@
 """Times single calls on PyTorch's tensors, Convoy's beside PyTorch's own."""
 
 import argparse
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -69,7 +70,7 @@ class Timer:
 
 def report(table: dict[str, list[float]]) -> None:
     """Ends a table of ratios."""
-    if wrong := [label for label, ratios in table.items() if any(ratio != ratio for ratio in ratios)]:
+    if wrong := [label for label, ratios in table.items() if any(math.isnan(ratio) for ratio in ratios)]:
         raise SystemExit(f"the results disagree: {'; '.join(wrong)}")
     for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", min)):
         print(f"{label:30}", *(f"{summary(column):18.2f}x" for column in zip(*table.values(), strict=True)))

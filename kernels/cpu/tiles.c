@@ -35,8 +35,8 @@ static strip strip_number(const layout *l, int64_t number) {
 }
 
 INLINE void finish_strip(const product *job, const layout *l, strip s, const float *sums, int vectors) {
-    int64_t row = s.first_new, column = l->lines > 1 || job->rows == 1 ? row : row % l->row_length;
-    row = l->lines > 1 || job->rows == 1 ? s.line : row / l->row_length;
+    int64_t row = s.line, column = s.first_new;
+    if (column >= l->row_length) row += column / l->row_length, column %= l->row_length;
     for (int64_t at = s.first_new - s.start, count; at < l->height; at += count, column += count) {
         if (column == l->row_length) column = 0, row++;
         count = column < job->columns ? cv_smaller(cv_smaller(job->columns - column, l->height - at), FINISHED_AT_ONCE)

@@ -6,6 +6,12 @@
 
 enum { BLOCK = 256 };
 
+bool cv_constant_repeats(const cv_value *value, int64_t period) {
+    int64_t bytes = cv_tensor_bytes(&value->tensor);
+    return bytes && bytes % period == 0 &&
+           !memcmp(value->constant, (const char *)value->constant + period, (size_t)(bytes - period));
+}
+
 convoy_status cv_constant_expand(const cv_value *value, cv_value *plain) {
     float *elements = malloc((size_t)cv_tensor_bytes(&value->tensor));
     if (!elements) return CV_OUT_OF_MEMORY();

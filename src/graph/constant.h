@@ -18,6 +18,9 @@ convoy_status cv_constant_expand(const cv_value *value, cv_value *plain);
 // Equal hashes mean equal types, sizes and elements. They hold for as long as the memos of the values do.
 cv_hash cv_constant_hash(const cv_value *value);
 
+// Whether the bytes of an unscaled constant are its first `period` bytes, over and over.
+bool cv_constant_repeats(const cv_value *value, int64_t period);
+
 // The largest finite magnitude of a float constant, or if that is within the normal range of float16, some magnitude
 // that is.
 float cv_constant_magnitude(const cv_value *value);

@@ -32,6 +32,10 @@ typedef struct cv_formula {
     cv_term terms[CV_MAX_TERMS];
 } cv_formula;
 
+static inline bool cv_term_is_operand(const cv_term *term, int operand) {
+    return term->kind == CV_TERM_OPERAND && term->args[0] == operand;
+}
+
 // How many of a term's `args` are other terms.
 static inline int cv_term_arity(cv_term_kind kind) {
     static const int arities[] = {[CV_TERM_CAST] = 1,

@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include "base/hash.h"
+#include "graph/constant.h"
 #include "graph/reference.h"
 #include "graph/shapes.h"
 
@@ -97,11 +98,8 @@ static bool is_left_to_the_run(const cv_graph *graph, const cv_node *node, const
     if (node->op.kind != CV_OP_CONV || cv_reference_steps(graph, node, output) <= most_steps) return false;
     const cv_value *x = cv_node_input(graph, node, CV_CONV_X);
     int64_t images = x->tensor.dims[0], bytes = cv_tensor_bytes(&x->tensor);
-    for (int64_t period = 1; bytes && period <= images / 2; period++) {
-        int64_t shift = bytes / images * period;
-        if (images % period == 0 && !memcmp(x->constant, (const char *)x->constant + shift, (size_t)(bytes - shift)))
-            return true;
-    }
+    for (int64_t period = 1; period <= images / 2; period++)
+        if (cv_constant_repeats(x, bytes / images * period)) return true;
     return false;
 }
 

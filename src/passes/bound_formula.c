@@ -1,5 +1,7 @@
 #include "passes/bound_formula.h"
 
+#include "graph/constant.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -43,14 +45,9 @@ static int add_term(composer *c, cv_term term, bool may_merge) {
     return formula->count++;
 }
 
-static bool is_uniform(const cv_value *value) {
-    size_t size = convoy_dtype_size(value->tensor.dtype), bytes = (size_t)cv_tensor_bytes(&value->tensor);
-    return value->constant && bytes && !memcmp(value->constant, (const char *)value->constant + size, bytes - size);
-}
-
 static cv_term operand_term(composer *c, int value, convoy_dtype dtype) {
     const cv_value *v = value == CV_NONE ? NULL : cv_edit_value(c->editor, value);
-    if (v && is_uniform(v)) {
+    if (v && v->constant && cv_constant_repeats(v, (int64_t)convoy_dtype_size(v->tensor.dtype))) {
         cv_term term = {.kind = CV_TERM_CONSTANT, .dtype = dtype};
         if (cv_dtype_is_float(dtype))
             term.real = cv_load_float(v->constant, v->tensor.dtype, 0);

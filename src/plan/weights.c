@@ -52,18 +52,16 @@ convoy_status cv_weights_create(cv_device *device, cv_weights **weights) {
     return CONVOY_OK;
 }
 
-static void forget_entries_from(cv_weights *weights, int first) {
-    weights->entries.count = first;
-    free(weights->index.slots);
-    weights->index = (cv_index){0};
-}
-
 void cv_weights_trim(cv_weights *weights) {
     pthread_mutex_lock(&weights->lock);
     int kept = 0;
     for (int i = 0; i < weights->entries.count; i++)
         if (weights->entries.items[i].block->holders) weights->entries.items[kept++] = weights->entries.items[i];
-    if (kept < weights->entries.count) forget_entries_from(weights, kept);
+    if (kept < weights->entries.count) {
+        weights->entries.count = kept;
+        free(weights->index.slots);
+        weights->index = (cv_index){0};
+    }
     for (block **link = &weights->blocks; *link;) {
         block *next = *link;
         if (next->holders) {
@@ -112,7 +110,7 @@ static convoy_status prepare(cv_weights *weights, const cv_graph *graph) {
     if (weights->graph_serial != graph->serial || !graph->serial) weights->contents.count = 0;
     weights->graph_serial = graph->serial;
     while (weights->contents.count < graph->values.count) CV_TRY(CV_APPEND(&weights->contents, (cv_hash){0}));
-    return update_index(weights);
+    return CONVOY_OK;
 }
 
 static cv_hash content_of(cv_weights *weights, const cv_graph *graph, int number) {
@@ -243,12 +241,18 @@ static convoy_status make_block(cv_weights *weights, batch *pending, bool *lacks
     return status;
 }
 
-static convoy_status look_up(cv_weights *weights, const batch *pending, bool *lacks_any) {
+static convoy_status make_keys(cv_weights *weights, const batch *pending) {
     pthread_mutex_lock(&weights->lock);
     convoy_status status = prepare(weights, pending->graph);
     for (int i = 0; i < pending->count && status == CONVOY_OK; i++)
         pending->keys[i] = key_of(weights, pending->graph, &pending->wanted[i].packing);
-    if (status == CONVOY_OK) status = hold_present(weights, pending, lacks_any);
+    pthread_mutex_unlock(&weights->lock);
+    return status;
+}
+
+static convoy_status look_up(cv_weights *weights, const batch *pending, bool *lacks_any) {
+    pthread_mutex_lock(&weights->lock);
+    convoy_status status = hold_present(weights, pending, lacks_any);
     pthread_mutex_unlock(&weights->lock);
     return status;
 }
@@ -256,7 +260,8 @@ static convoy_status look_up(cv_weights *weights, const batch *pending, bool *la
 convoy_status cv_weights_hold(cv_weights *weights, const cv_graph *graph, cv_weight *wanted, int count) {
     batch pending = {.graph = graph, .wanted = wanted, .keys = calloc((size_t)count, sizeof(cv_hash)), .count = count};
     bool lacks_any = false;
-    convoy_status status = pending.keys ? look_up(weights, &pending, &lacks_any) : CV_OUT_OF_MEMORY();
+    convoy_status status = pending.keys ? make_keys(weights, &pending) : CV_OUT_OF_MEMORY();
+    if (status == CONVOY_OK) status = look_up(weights, &pending, &lacks_any);
     while (status == CONVOY_OK && lacks_any) {
         pthread_mutex_lock(&weights->packing);
         status = look_up(weights, &pending, &lacks_any); // another thread may have made them meanwhile
@@ -271,6 +276,7 @@ convoy_status cv_weights_hold(cv_weights *weights, const cv_graph *graph, cv_wei
 convoy_status cv_weights_have(cv_weights *weights, const cv_graph *graph, const cv_recipe *recipe, bool *have_all) {
     pthread_mutex_lock(&weights->lock);
     convoy_status status = prepare(weights, graph);
+    if (status == CONVOY_OK) status = update_index(weights);
     *have_all = status == CONVOY_OK;
     for (int i = 0; i < recipe->packings.count && *have_all; i++)
         *have_all = cv_index_find(&weights->index, key_of(weights, graph, &recipe->packings.items[i])) >= 0;

@@ -37,7 +37,8 @@ convoy_status cv_recipe_add_packing(cv_recipe *recipe, const cv_packing *packing
 bool cv_recipe_may_overwrite(const cv_graph *graph, const cv_recipe *recipe, const cv_recipe_launch *launch, int slot) {
     const cv_argument *read = &launch->arguments[slot];
     if (read->kind != CV_ARGUMENT_VALUE || read->written) return false;
-    if (recipe->elementwise || !launch->finishes_in_place) return recipe->elementwise;
+    if (recipe->elementwise) return true;
+    if (!launch->finishes_in_place) return false;
     // A value that is passed twice is read in some other way too.
     for (int other = 0; other < CV_MAX_POINTERS; other++)
         if (other != slot && launch->arguments[other].kind == CV_ARGUMENT_VALUE &&

@@ -13,11 +13,9 @@ static const cv_term *argument(const cv_formula *formula, const cv_term *term, i
     return term_at(formula, term->args[i]);
 }
 
-static bool is_operand(const cv_term *term, int operand) {
-    return term->kind == CV_TERM_OPERAND && term->args[0] == operand;
+static bool is_same(const cv_term *a, const cv_term *b) {
+    return a == b || (cv_term_is_operand(a, 0) && cv_term_is_operand(b, 0));
 }
-
-static bool is_same(const cv_term *a, const cv_term *b) { return a == b || (is_operand(a, 0) && is_operand(b, 0)); }
 
 // Each `peel` steps from a term of its form to the term inside, or gives false and changes nothing.
 static bool peel_constant(const cv_formula *formula, const cv_term **term, cv_term_kind kind, float *constant) {
@@ -35,7 +33,7 @@ static bool peel_constant(const cv_formula *formula, const cv_term **term, cv_te
 
 static bool peel_addend(const cv_formula *formula, const cv_term **term) {
     for (int side = 0; side < 2 && (*term)->kind == CV_TERM_ADD; side++) {
-        if (!is_operand(argument(formula, *term, side), 1)) continue;
+        if (!cv_term_is_operand(argument(formula, *term, side), 1)) continue;
         *term = argument(formula, *term, !side);
         return true;
     }
@@ -89,7 +87,7 @@ bool cv_cpu_finish_for(const cv_formula *formula, cv_cpu_finish *finish) {
         peel_gate(formula, &term, &found);
     found.adds_after = adds_after;
     found.adds_before = peel_addend(formula, &term);
-    if (!is_operand(term, 0)) return false;
+    if (!cv_term_is_operand(term, 0)) return false;
     *finish = found;
     return true;
 }

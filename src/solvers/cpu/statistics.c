@@ -68,19 +68,16 @@ static void divide(cv_cpu_statistics *s, bool can_share, int threads) {
     s->tasks = s->shares > 1 ? s->shares : cv_cpu_tasks_for(threads, s->pieces);
 }
 
-static bool is_operand(const cv_formula *formula, int term, int operand) {
-    return formula->terms[term].kind == CV_TERM_OPERAND && formula->terms[term].args[0] == operand;
-}
-
 // As in a group or an instance normalisation.
 static bool is_affine(const cv_cpu_statistics *s) {
     const cv_formula *f = &s->formula;
     if (s->normalization != CV_STANDARDIZE || s->operand_count != 3 || s->members.steps[1] || s->members.steps[2])
         return false;
     const cv_term *sum = &f->terms[f->count - 1];
-    if (sum->kind != CV_TERM_ADD || !is_operand(f, sum->args[1], 2)) return false;
+    if (sum->kind != CV_TERM_ADD || !cv_term_is_operand(&f->terms[sum->args[1]], 2)) return false;
     const cv_term *product = &f->terms[sum->args[0]];
-    return product->kind == CV_TERM_MUL && is_operand(f, product->args[0], 0) && is_operand(f, product->args[1], 1);
+    return product->kind == CV_TERM_MUL && cv_term_is_operand(&f->terms[product->args[0]], 0) &&
+           cv_term_is_operand(&f->terms[product->args[1]], 1);
 }
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {

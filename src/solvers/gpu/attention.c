@@ -5,9 +5,6 @@
 #include "solvers/gpu/estimate.h"
 #include "solvers/gpu/frame.h"
 
-#include <math.h>
-#include <string.h>
-
 enum { ROW_WARPS, KEY_WARPS, STRIPS, KEYS };
 enum { MOST_WARPS = 8, MOST_REGISTERS = 248, OUT_WIDTH = 4 };
 

@@ -39,7 +39,7 @@ static cv_formula with_bias(const cv_formula *epilogue, int bias) {
     for (int i = 0; epilogue && i < epilogue->count; i++) {
         cv_term term = epilogue->terms[i];
         for (int a = 0; a < cv_term_arity(term.kind); a++) term.args[a] += BIAS_TERMS;
-        if (term.kind == CV_TERM_OPERAND && term.args[0] == 0)
+        if (cv_term_is_operand(&term, 0))
             term = (cv_term){.kind = CV_TERM_CAST, .dtype = CONVOY_FLOAT32, .args = {BIAS_TERMS - 1}};
         formula.terms[formula.count++] = term;
     }

@@ -1,21 +1,20 @@
 #include "solvers/gpu/shortcut.h"
 
-static bool is_operand(const cv_formula *formula, int term, int number) {
-    return formula->terms[term].kind == CV_TERM_OPERAND && formula->terms[term].args[0] == number;
-}
-
 // Fails unless the formula reads operand 0 and operand `number` only to add the one to the other.
 static bool drop_addend(cv_formula *formula, int number) {
     for (int t = 0; t < formula->count; t++) {
         const cv_term *term = &formula->terms[t];
         int results = 0, addends = 0;
-        for (int i = 0; i < cv_term_arity(term->kind); i++)
-            results += is_operand(formula, term->args[i], 0), addends += is_operand(formula, term->args[i], number);
+        for (int i = 0; i < cv_term_arity(term->kind); i++) {
+            const cv_term *argument = &formula->terms[term->args[i]];
+            results += cv_term_is_operand(argument, 0), addends += cv_term_is_operand(argument, number);
+        }
         if ((results || addends) && (term->kind != CV_TERM_ADD || results != addends)) return false;
     }
     if (formula->terms[formula->count - 1].kind == CV_TERM_OPERAND) return false;
     for (int t = 0; t < formula->count; t++)
-        if (is_operand(formula, t, number)) formula->terms[t] = (cv_term){.kind = CV_TERM_CONSTANT, .real = -0.0F};
+        if (cv_term_is_operand(&formula->terms[t], number))
+            formula->terms[t] = (cv_term){.kind = CV_TERM_CONSTANT, .real = -0.0F};
     return true;
 }
 
