@@ -6,6 +6,7 @@
 #include "kernels/cpu/vector.h"
 
 #define cv_copy_block CV_FOR_BUILD(cv_copy_block)
+#define cv_copy_as_bfloats CV_FOR_BUILD(cv_copy_as_bfloats)
 #define cv_evaluate CV_FOR_BUILD(cv_evaluate)
 
 // Declares a kernel, or starts its definition.
@@ -38,6 +39,10 @@ typedef struct range {
 
 // Converts as convoy_convert does.
 void cv_copy_block(block to, block from, int64_t rows, int64_t columns);
+
+// The same for a product's operand, which has its columns side by side. Subnormal numbers may become 0, as they do in
+// the product itself, and so may what lies between the rows.
+void cv_copy_as_bfloats(block to, block from, int64_t rows, int64_t columns);
 
 // An empty formula copies operand 0. The result may be the very block that an operand is.
 void cv_evaluate(const cv_formula *formula, const block *operands, block result, int64_t rows, int64_t columns);

@@ -71,7 +71,7 @@ static void look_ahead(const walk *w, const stage *s, product *job) {
     place next = w->image;
     next.at[CV_COLUMNS] = s->columns.end;
     job->upcoming = view_row(w->pointers, x, &next).data;
-    job->upcoming_floats = cv_larger(length_of(s->columns) * x->steps[CV_COLUMNS], 0);
+    job->upcoming_floats = cv_larger(length_of(s->columns) * words_along(x, CV_COLUMNS), 0);
 }
 
 static void run_dense(const walk *w, const stage *s, const source *x, range rows, sink to) {
@@ -95,17 +95,22 @@ static void run_dense(const walk *w, const stage *s, const source *x, range rows
     const float *corner = first_tap_of(layer, x, (int64_t[]){w->image.at[CV_PLANES], rows.first, s->columns.first});
     const float *weights = weights_of(w, layer);
     int64_t in_group = panels_in_group(layer), first = channels_of(s).first;
-    for (int64_t panel = s->panels.first; panel < s->panels.end; panel++) {
-        int64_t group = panel, channel = take_coordinate(&group, in_group) * layer->panel;
-        job.channels = cv_smaller(layer->panel, layer->outputs - channel);
+    const int64_t panel_floats = layer->panel * (1 + weight_rows);
+    for (int64_t panel = s->panels.first, count; panel < s->panels.end; panel += count) {
+        int64_t group = panel, own = take_coordinate(&group, in_group), channel = own * layer->panel;
+        count = layer->on_tiles ? cv_smaller(in_group - own, s->panels.end - panel) : 1;
+        job.channels = cv_smaller(count * layer->panel, layer->outputs - channel);
         int64_t width = cv_round_up(job.channels, LANES);
         job.x.data = (float *)corner + group * depth;
         job.bias = weights + (group * cv_round_up(layer->outputs, LANES) + channel) * (1 + weight_rows);
         job.weights = job.bias + width;
-        job.upcoming = job.weights + weight_rows * width, job.upcoming_floats = weight_rows * width;
-        if (panel + 1 == s->panels.end) look_ahead(w, s, &job);
+        job.upcoming = job.bias + width * (1 + weight_rows), job.upcoming_floats = panel_floats;
+        if (panel + count == s->panels.end) look_ahead(w, s, &job);
         job.to = sink_from(to, 0, 0, group * layer->outputs + channel - first);
-        (layer->on_tiles ? cv_multiply_on_tiles : cv_multiply)(&job);
+        if (layer->on_tiles)
+            cv_multiply_on_tiles(&job, panel_floats);
+        else
+            cv_multiply(&job);
     }
 }
 
@@ -213,9 +218,8 @@ static void copy_input(const walk *w, const stage *s, int64_t plane, place from,
         from.at[CV_ROWS] = row;
         block to = {held_at(s, plane, row, columns.first), held_type(s),
                     s->buffer->steps[CV_COLUMNS] * (s->layer->bfloat ? 2 : 1), s->buffer->channel_step};
-        bool rounds = s->layer->bfloat && x->dtype == CONVOY_FLOAT32 && x->channel_step == 1;
-        (rounds ? cv_round_to_bfloats : cv_copy_block)(to, view_row(w->pointers, x, &from), rows_at_once * pixels,
-                                                       s->layer->groups * s->layer->inputs);
+        (s->layer->bfloat ? cv_copy_as_bfloats : cv_copy_block)(
+            to, view_row(w->pointers, x, &from), rows_at_once * pixels, s->layer->groups * s->layer->inputs);
     }
 }
 
@@ -265,7 +269,8 @@ static source whole_input(const walk *w) {
     place origin = w->image;
     origin.at[CV_PLANES] = 0;
     const cv_cpu_view *x = &w->chain->x;
-    return (source){view_row(w->pointers, x, &origin).data, {0}, {x->steps[0], x->steps[1], x->steps[2]}};
+    return (source){
+        view_row(w->pointers, x, &origin).data, {0}, {words_along(x, 0), words_along(x, 1), words_along(x, 2)}};
 }
 
 static place corner_of(const walk *w, const stage *s, range rows) {

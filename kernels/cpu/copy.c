@@ -119,6 +119,7 @@ static bool copy_vectors(block to, block from, int64_t rows, int64_t columns) {
         return true;
     }
     if (!cv_dtype_is_float(from.dtype) && from.dtype != CONVOY_UINT8) return false;
+    if (from.dtype == to.dtype && from.column_step == 1) return false;
     if (from.column_step == 1)
         convert_rows(to, from, rows, columns);
     else if (from.row_step == 1 && columns == 3 && to.row_step == 3 && to.dtype == CONVOY_FLOAT32)
@@ -176,4 +177,30 @@ void cv_copy_block(block to, block from, int64_t rows, int64_t columns) {
         copy_elements(swapped(to), swapped(from), columns, rows);
     else
         copy_elements(to, from, rows, columns);
+}
+
+// Three planes become pixels of four bfloats.
+static void round_picture(float *to, const float *from, int64_t plane_step, int64_t pixels) {
+    FOR_EACH_VECTOR(at, lanes, pixels, {
+        uvec bits[3];
+        UNROLLED for (int c = 0; c < 3; c++) bits[c] = bfloat_bits(load_part(from + c * plane_step + at, lanes));
+        const uvec pairs = bits[0] | bits[1] << 16;
+        store_part(to + 2 * at, (vec)__builtin_shufflevector(pairs, bits[2], ZIP_LOW), lanes_of(2LL * lanes));
+        if (2 * lanes > LANES)
+            store_part(to + 2 * at + LANES, (vec)__builtin_shufflevector(pairs, bits[2], ZIP_HIGH), 2 * lanes - LANES);
+    });
+}
+
+void cv_copy_as_bfloats(block to, block from, int64_t rows, int64_t columns) {
+    if (from.dtype == CONVOY_FLOAT32 && from.column_step == 1) {
+        for (int64_t row = 0; row < rows; row++) {
+            const float *x = (float *)from.data + row * from.row_step;
+            uint16_t *y = (uint16_t *)to.data + row * to.row_step;
+            FOR_EACH_VECTOR(c, lanes, columns, store_bfloats(y + c, load_part(x + c, lanes), lanes););
+        }
+    } else if (from.dtype == CONVOY_FLOAT32 && from.row_step == 1 && columns == 3 && to.row_step == 4) {
+        round_picture(to.data, from.data, from.column_step, rows);
+    } else {
+        cv_copy_block(to, from, rows, columns);
+    }
 }

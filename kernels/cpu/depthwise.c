@@ -58,13 +58,10 @@ INLINE void run_rows(const depthwise_job *job, variant v, int64_t row, int64_t c
     static const float zeros[LANES] __attribute__((aligned(64)));
     const cv_cpu_slide *down = &job->layer->slides[CV_ROWS], *across = &job->layer->slides[CV_COLUMNS];
     const cv_cpu_finish *wanted = job->to.finish;
-    const cv_cpu_finish clamp = {CV_CPU_CLAMP,
-                                 wanted->activation ? wanted->low : -INFINITY,
-                                 wanted->activation ? wanted->high : INFINITY,
-                                 0,
-                                 0,
-                                 false,
-                                 false};
+    const cv_cpu_finish clamp = {.activation = CV_CPU_CLAMP,
+                                 .low = wanted->activation ? wanted->low : -INFINITY,
+                                 .high = wanted->activation ? wanted->high : INFINITY,
+                                 .has_narrow_y = wanted->has_narrow_y};
     sink to = sink_from(job->to, row - job->rows.first, column - job->columns.first, 0);
     to.y = (grid){to.y.data, to.y.pixel_step * across->dilation, to.y.row_step * down->dilation};
     to.addend = (grid){to.addend.data, to.addend.pixel_step * across->dilation, to.addend.row_step * down->dilation};

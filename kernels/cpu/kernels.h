@@ -143,7 +143,8 @@ typedef enum cv_cpu_activation {
 typedef struct cv_cpu_finish {
     cv_cpu_activation activation;
     float low, high, scale, shift;
-    bool adds_before, adds_after; // operand 1 is added before or after the activation
+    bool adds_before, adds_after;         // operand 1 is added before or after the activation
+    bool has_narrow_addend, has_narrow_y; // bfloats, which lie in whole words
 } cv_cpu_finish;
 
 // The finish comes first. What it cannot do is left in the formula, which may be empty.
@@ -250,6 +251,7 @@ typedef struct cv_cpu_kernels {
     int lanes;                               // floats in a vector
     int tile_pixels[CV_CPU_MAX_VECTORS + 1]; // whose sums fit in registers, by the vectors in a panel; or 0
     bool can_transform_taps;                 // it has the registers
+    bool can_finish_bfloats;
     cv_cpu_kernel *pointwise, *reduce, *normalize, *gather, *resample, *sample, *scan, *chain, *winograd, *pack,
         *gradient, *gradient_finish, *attention;
 } cv_cpu_kernels;

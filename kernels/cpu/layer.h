@@ -8,21 +8,23 @@
 #define cv_multiply_on_tiles CV_FOR_BUILD(cv_multiply_on_tiles)
 #define cv_depthwise CV_FOR_BUILD(cv_depthwise)
 #define cv_convolve_planar CV_FOR_BUILD(cv_convolve_planar)
-#define cv_round_to_bfloats CV_FOR_BUILD(cv_round_to_bfloats)
 #define cv_slide_window CV_FOR_BUILD(cv_slide_window)
 
 enum { LINE_BYTES = 64 };
 
-// Rows of pixels, each with its channels side by side.
+// Rows of pixels, each with its channels side by side, in 32-bit words.
 typedef struct grid {
     float *data;
     int64_t row_step, pixel_step;
 } grid;
 
-static inline grid grid_from(grid whole, int64_t row, int64_t column, int64_t channel) {
-    if (whole.data) whole.data += row * whole.row_step + column * whole.pixel_step + channel;
+static inline grid grid_from(grid whole, int64_t row, int64_t column, int64_t word) {
+    if (whole.data) whole.data += row * whole.row_step + column * whole.pixel_step + word;
     return whole;
 }
+
+// No processor that stops at AVX2 multiplies bfloats, so that build is spared asking whether a sink holds them.
+enum { CAN_FINISH_BFLOATS = LANES != 8 };
 
 // Where sums go. The addend is there if the finish has one.
 typedef struct sink {
@@ -30,9 +32,12 @@ typedef struct sink {
     const cv_cpu_finish *finish;
 } sink;
 
+INLINE bool y_is_narrow(sink to) { return CAN_FINISH_BFLOATS && to.finish->has_narrow_y; }
+INLINE bool addend_is_narrow(sink to) { return CAN_FINISH_BFLOATS && to.finish->has_narrow_addend; }
+
 static inline sink sink_from(sink whole, int64_t row, int64_t column, int64_t channel) {
-    return (sink){grid_from(whole.y, row, column, channel), grid_from(whole.addend, row, column, channel),
-                  whole.finish};
+    return (sink){grid_from(whole.y, row, column, channel >> y_is_narrow(whole)),
+                  grid_from(whole.addend, row, column, channel >> addend_is_narrow(whole)), whole.finish};
 }
 
 // One panel of weights times some pixels. A pixel's inputs are runs of `depth` 32-bit words, `depth_step` apart, one
@@ -54,12 +59,8 @@ typedef struct product {
 enum { PANEL_VECTORS = SUM_REGISTERS > 12 ? 4 : 3, CAN_TRANSFORM_TAPS = SUM_REGISTERS >= 6 * CV_CPU_TILE_GROUP };
 
 void cv_multiply(const product *job);
-// For bfloats that lie side by side, with a bias, in panels of at most CV_CPU_TILE_VECTORS.
-void cv_multiply_on_tiles(const product *job);
-
-// Makes a product's operand, from floats with their columns side by side. Subnormal numbers may become 0, as they do in
-// the product itself.
-void cv_round_to_bfloats(block to, block from, int64_t rows, int64_t columns);
+// For bfloats that lie side by side. It takes any number of panels of CV_CPU_TILE_VECTORS, each starting with its bias.
+void cv_multiply_on_tiles(const product *job, int64_t panel_floats);
 
 // One output row of a depthwise convolution or a pooling. Plane and row taps that fall outside the input are left out.
 typedef struct window_row {
@@ -130,26 +131,46 @@ typedef struct tile_shape {
     int pixels, vectors, valid, last_lanes;
 } tile_shape;
 
-INLINE void add_to_tile(vec *sums, tile_shape shape, grid addend) {
+INLINE void add_to_tile(vec *sums, tile_shape shape, grid addend, bool narrow) {
     UNROLLED for (int p = 0; p < shape.pixels; p++) {
         if (p >= shape.valid) break;
         UNROLLED for (int v = 0; v < shape.vectors; v++) {
-            const float *from = addend.data + p * addend.pixel_step + (int64_t)v * LANES;
-            sums[p * shape.vectors + v] += v == shape.vectors - 1 ? load_part(from, shape.last_lanes) : load(from);
+            const float *from = addend.data + p * addend.pixel_step + (int64_t)v * (LANES >> narrow);
+            int lanes = v == shape.vectors - 1 ? shape.last_lanes : LANES;
+            sums[p * shape.vectors + v] += narrow ? load_bfloats(from, lanes) : load_part(from, lanes);
+        }
+    }
+}
+
+INLINE void add_addend(vec *sums, tile_shape shape, sink to) {
+    if (addend_is_narrow(to))
+        add_to_tile(sums, shape, to.addend, true);
+    else
+        add_to_tile(sums, shape, to.addend, false);
+}
+
+INLINE void store_tile(const vec *sums, tile_shape shape, grid y, bool narrow) {
+    UNROLLED for (int p = 0; p < shape.pixels; p++) {
+        if (p >= shape.valid) break;
+        UNROLLED for (int v = 0; v < shape.vectors; v++) {
+            float *to = y.data + p * y.pixel_step + (int64_t)v * (LANES >> narrow);
+            int lanes = v == shape.vectors - 1 ? shape.last_lanes : LANES;
+            if (narrow)
+                store_bfloats(to, sums[p * shape.vectors + v], lanes);
+            else
+                store_part(to, sums[p * shape.vectors + v], lanes);
         }
     }
 }
 
 INLINE void finish_tile(vec *sums, tile_shape shape, sink to) {
-    if (to.finish->adds_before) add_to_tile(sums, shape, to.addend);
+    if (to.finish->adds_before) add_addend(sums, shape, to);
     activate(sums, shape.pixels * shape.vectors, to.finish);
-    if (to.finish->adds_after) add_to_tile(sums, shape, to.addend);
-    UNROLLED for (int p = 0; p < shape.pixels; p++) {
-        if (p >= shape.valid) break;
-        float *y = to.y.data + p * to.y.pixel_step;
-        UNROLLED for (int v = 0; v < shape.vectors - 1; v++) store(y + (int64_t)v * LANES, sums[p * shape.vectors + v]);
-        store_part(y + (int64_t)(shape.vectors - 1) * LANES, sums[(p + 1) * shape.vectors - 1], shape.last_lanes);
-    }
+    if (to.finish->adds_after) add_addend(sums, shape, to);
+    if (y_is_narrow(to))
+        store_tile(sums, shape, to.y, true);
+    else
+        store_tile(sums, shape, to.y, false);
 }
 
 // An element of an image.
@@ -170,9 +191,13 @@ static inline block view_row(const cv_pointers *pointers, const cv_cpu_view *vie
                    view->channel_step};
 }
 
-// The view must hold floats with their channels side by side.
+static inline int64_t words_along(const cv_cpu_view *view, int axis) {
+    return view->dtype == CONVOY_BFLOAT16 ? view->steps[axis] / 2 : view->steps[axis];
+}
+
+// The view must hold floats or pairs of bfloats, with their channels side by side.
 static inline grid view_grid(const cv_pointers *pointers, const cv_cpu_view *view, const place *p) {
-    return (grid){view_row(pointers, view, p).data, view->steps[CV_ROWS], view->steps[CV_COLUMNS]};
+    return (grid){view_row(pointers, view, p).data, words_along(view, CV_ROWS), words_along(view, CV_COLUMNS)};
 }
 
 static inline sink sink_into(grid y, const cv_pointers *pointers, const cv_cpu_epilogue *epilogue, const place *p) {

@@ -24,7 +24,9 @@ INLINE vec multiply_add(vec sum, vec x, vec weights, bool bfloat) {
 // The word is moved, never computed with, since it may be a pair of bfloats.
 INLINE vec broadcast(const float *word) {
 #if defined(CV_BUILD_AVX512)
-    return _mm512_set1_ps(*word);
+    float bits;
+    memcpy(&bits, word, sizeof bits); // bfloats may lie at any even address
+    return _mm512_set1_ps(bits);
 #else
     return splat(*word);
 #endif
@@ -105,20 +107,6 @@ typedef void tile_function(const product *job, cursor *at, int64_t tiles);
 SHAPES(DEFINE_FLOATS)
 SHAPES(DEFINE_BFLOATS)
 static tile_function *const functions[2][PANEL_VECTORS][TILE_PIXELS(1)] = {SHAPES(LIST_FLOATS) SHAPES(LIST_BFLOATS)};
-
-void cv_round_to_bfloats(block to, block from, int64_t rows, int64_t columns) {
-#ifdef CV_BUILD_AVX512
-    for (int64_t row = 0; row < rows; row++) {
-        const float *x = (float *)from.data + row * from.row_step;
-        uint16_t *y = (uint16_t *)to.data + row * to.row_step;
-        for (int64_t c = 0; c < columns; c += LANES)
-            _mm256_mask_storeu_epi16(y + c, first_lanes(lanes_of(columns - c)),
-                                     (__m256i)_mm512_cvtneps_pbh(load_part(x + c, lanes_of(columns - c))));
-    }
-#else
-    cv_copy_block(to, from, rows, columns);
-#endif
-}
 
 static bool is_even(grid g, int64_t columns) { return !g.data || g.row_step == columns * g.pixel_step; }
 

@@ -151,6 +151,27 @@ INLINE uvec bfloat_bits(vec x) {
     return ((is_nan & (bits | 0x400000U)) | (~is_nan & (bits + 0x7fffU + (bits >> 16 & 1)))) >> 16;
 }
 
+// As load_part and store_part, for bfloat16. With AVX-512 the store needs its BF16 extension, and turns subnormal
+// numbers into 0, as that extension's products do.
+#ifdef CV_BUILD_AVX512
+INLINE vec load_bfloats(const void *from, int count) {
+    return (vec)((uvec)_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(first_lanes(count), from)) << 16);
+}
+INLINE void store_bfloats(void *to, vec x, int count) {
+    _mm256_mask_storeu_epi16(to, first_lanes(count), (__m256i)_mm512_cvtneps_pbh(x));
+}
+#else
+static __attribute__((noinline, unused)) vec load_bfloats(const void *from, int count) {
+    half_vec halves = {0};
+    memcpy(&halves, from, (size_t)count * sizeof(uint16_t));
+    return (vec)(__builtin_convertvector(halves, uvec) << 16);
+}
+static __attribute__((noinline, unused)) void store_bfloats(void *to, vec x, int count) {
+    half_vec halves = __builtin_convertvector(bfloat_bits(x), half_vec);
+    memcpy(to, &halves, (size_t)count * sizeof(uint16_t));
+}
+#endif
+
 INLINE void transpose(vec rows[LANES]) {
     UNROLLED for (int width = 1; width < LANES; width *= 2) {
         vec zipped[LANES];

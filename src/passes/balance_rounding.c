@@ -26,7 +26,8 @@ static void round_window(const cv_value *weights, int64_t first, int64_t taps, c
 convoy_status cv_balance_rounding(cv_editor *editor, int n) {
     const cv_node *node = cv_edit_node(editor, n);
     const convoy_dtype dtype = node->op.operand_dtype;
-    if (!editor->options->target->is_gpu || node->op.kind != CV_OP_CONV || node->op.conv.transposed ||
+    const cv_target *target = editor->options->target;
+    if (!(target->is_gpu || target->has_bfloat_tiles) || node->op.kind != CV_OP_CONV || node->op.conv.transposed ||
         node->op.conv.groups != 1 || dtype == CONVOY_FLOAT32)
         return CONVOY_OK;
     cv_value weights = *cv_edit_value(editor, node->inputs[CV_CONV_WEIGHTS]);

@@ -1,5 +1,5 @@
-// Chooses the type that each float activation is stored in. On a CPU that is float32. On a GPU it is float32 too,
-// except for features: values that a matrix operator rounds anyway, and values that one makes for a later one. So
+// Chooses the type that each float activation is stored in. That is float32, except, on a GPU or a CPU with a matrix
+// unit, for features: values that a matrix operator rounds anyway, and values that one makes for a later one. So
 // statistics, the inputs of a softmax and whatever follows the last convolution keep their range and digits.
 //
 // Views share memory, and so a type: the values that they join form a family, which is decided as one.
@@ -80,6 +80,16 @@ static void widen_factors(const cv_editor *editor, cv_node *node) {
         first->op.operand_dtype = CONVOY_FLOAT32;
 }
 
+// On a CPU only some kernels take narrow values as quickly as wide ones, and attention multiplies in float32.
+static bool suits_narrow_inputs(const cv_editor *editor, const cv_node *node) {
+    const cv_op_kind kind = node->op.kind;
+    if (editor->options->target->is_gpu || cv_op_is_view(kind) || kind == CV_OP_POOL || kind == CV_OP_POINTWISE)
+        return true;
+    if (kind != CV_OP_CONV && kind != CV_OP_MATMUL) return false;
+    const cv_value *weights = cv_edit_value(editor, node->inputs[1]);
+    return kind == CV_OP_CONV ? node->op.conv.groups == 1 || weights->tensor.dims[1] > 1 : weights->constant != NULL;
+}
+
 static void weigh_node(const cv_editor *editor, cv_node *node, cv_range *ranges, fact *facts) {
     int y = node->outputs[0];
     cv_range operands = 0;
@@ -93,6 +103,8 @@ static void weigh_node(const cv_editor *editor, cv_node *node, cv_range *ranges,
     }
     if (node->op.kind == CV_OP_NORMALIZE && node->op.normalize.kind != CV_STANDARDIZE)
         wish(facts, node->inputs[0], MAY_GROW, CONVOY_FLOAT32);
+    for (int i = 0; i < node->input_count && !suits_narrow_inputs(editor, node); i++)
+        if (node->inputs[i] != CV_NONE) wish(facts, node->inputs[i], MUST_BE_WIDE, CONVOY_FLOAT32);
     if (ranges[y]) wish(facts, y, ranges[y] & CV_RANGE_EXTREME ? MUST_BE_WIDE : MAY_GROW, CONVOY_FLOAT32);
 }
 
@@ -123,7 +135,8 @@ static convoy_status choose(const cv_editor *editor, fact *facts) {
     const cv_graph *graph = editor->graph;
     for (int v = 0; v < graph->values.count; v++) facts[v].parent = v;
     find_families(editor, facts);
-    if (editor->options->target->is_gpu && has_narrow_operands(graph)) CV_TRY(weigh_nodes(editor, facts));
+    const cv_target *target = editor->options->target;
+    if ((target->is_gpu || target->has_bfloat_tiles) && has_narrow_operands(graph)) CV_TRY(weigh_nodes(editor, facts));
     for (int i = 0; i < graph->outputs.count; i++) {
         int output = graph->outputs.items[i];
         facts[output].is_fixed = true;

@@ -177,8 +177,9 @@ static void matrix_products(test_graph *g) {
 }
 
 static void chains(test_graph *g) {
-    int x =
-        test_input(g, F32, 4, (int64_t[]){between(g, 1, 2), PICK(g, 3, 8, 20), between(g, 1, 30), between(g, 8, 40)});
+    const convoy_dtype operands = (convoy_dtype)PICK(g, F32, CONVOY_BFLOAT16);
+    int x = test_input(g, (convoy_dtype)PICK(g, F32, operands), 4,
+                       (int64_t[]){between(g, 1, 2), PICK(g, 3, 8, 20), between(g, 1, 30), between(g, 8, 40)});
     for (int64_t left = between(g, 2, CV_MAX_FUSED); left; left--) {
         cv_tensor tensor = cv_build_tensor(&g->builder, x);
         int64_t kind = between(g, 0, 4);
@@ -189,8 +190,28 @@ static void chains(test_graph *g) {
         cv_window window = kind == 1 ? cv_window_square(1, 1, 0) : kind == 3 ? any_3x3(g) : any_window(g, &tensor, 3);
         x = kind > 2 ? test_conv(g, x, tensor.dims[1], window, tensor.dims[1])
                      : test_conv(g, x, PICK(g, 4, 16, 35), window, 1);
+        test_last_node(g)->op.operand_dtype = operands;
         add_any_epilogue(g);
     }
+}
+
+// Deep and wide enough for several steps and panels of the matrix unit, in bfloats that it can take where they lie.
+static void bfloat_layers(test_graph *g) {
+    int64_t groups = PICK(g, 1, 1, 2), taps = PICK(g, 1, 1, 3);
+    int x = test_input(g, CONVOY_BFLOAT16, 4,
+                       (int64_t[]){1, groups * PICK(g, 2, 32, 70), between(g, 1, 9), between(g, 3, 20)});
+    test_conv(g, x, groups * PICK(g, 2, 32, 50, 72), cv_window_square(taps, between(g, 1, 2), taps / 2), groups);
+    test_last_node(g)->op.operand_dtype = CONVOY_BFLOAT16;
+    add_any_epilogue(g);
+}
+
+// Single rows of odd lengths, which are joined into one matrix and then do not lie in whole words.
+static void bfloat_rows(test_graph *g) {
+    const int64_t depth = between(g, 8, 9);
+    int a = test_input(g, CONVOY_BFLOAT16, CV_DIMS(3, 1, depth));
+    cv_build_matmul(&g->builder, a, test_constant(g, CONVOY_BFLOAT16, 1, CV_DIMS(1, depth, between(g, 32, 33))));
+    test_last_node(g)->op.operand_dtype = CONVOY_BFLOAT16;
+    test_add_epilogue(g);
 }
 
 static void narrow_chains(test_graph *g) {
@@ -387,6 +408,8 @@ int main(int argc, char **argv) {
                                        FAMILY(poolings, "cpu_direct"),
                                        FAMILY(matrix_products, "cpu_direct"),
                                        FAMILY(chains, "cpu_direct"),
+                                       FAMILY(bfloat_layers, "cpu_direct"),
+                                       FAMILY(bfloat_rows, "cpu_direct"),
                                        FAMILY(narrow_chains, "cpu_direct"),
                                        FAMILY(statistics, "cpu_statistics"),
                                        FAMILY(long_statistics, "cpu_statistics"),

@@ -331,10 +331,10 @@ static void check_types(const test_graph *g, test_passes_options options) {
 }
 
 static void leaves_few_launches(void **state) {
-    static const test_passes_options settings[] = {{false, CONVOY_PRECISION_FP16, 1e-5},
-                                                   {true, CONVOY_PRECISION_TF32, 1e-5},
-                                                   {true, CONVOY_PRECISION_FP16, 2e-3},
-                                                   {true, CONVOY_PRECISION_BF16, 2e-2}};
+    static const test_passes_options settings[] = {{false, CONVOY_PRECISION_FP16, 1e-5, false},
+                                                   {true, CONVOY_PRECISION_TF32, 1e-5, false},
+                                                   {true, CONVOY_PRECISION_FP16, 2e-3, false},
+                                                   {true, CONVOY_PRECISION_BF16, 2e-2, false}};
     const pass_case *c = *state;
     for (int i = 0; i < CV_COUNT(settings); i++) {
         test_passes_options options = settings[i];
@@ -349,6 +349,20 @@ static void leaves_few_launches(void **state) {
             c->check_in_fp16(&g);
         if (!options.on_gpu && c->check_on_cpu) c->check_on_cpu(&g);
         cv_graph_clear(&g.graph);
+    }
+}
+
+static void a_matrix_unit_gets_narrow_features_and_other_kernels_wide_ones(void **state) {
+    (void)state;
+    for (int has_tiles = 0; has_tiles < 2; has_tiles++) {
+        test_graph graph, *g = &graph;
+        test_graph_start(g, 1);
+        int x = cv_build_unary(B, CV_TERM_TANH, conv(g, features(g, 8), 8, 3));
+        cv_build_output(B, conv(g, test_conv(g, x, 8, cv_window_square(3, 1, 1), 8), 4, 1));
+        test_passes(g, (test_passes_options){false, CONVOY_PRECISION_BF16, 2e-2, has_tiles});
+        const convoy_dtype narrow = has_tiles ? CONVOY_BFLOAT16 : F32, expected[] = {narrow, F32, narrow, F32};
+        for (int i = 0; i < CV_COUNT(expected); i++) assert_int_equal(conv_output(g, i)->dtype, expected[i]);
+        cv_graph_clear(&g->graph);
     }
 }
 
@@ -369,8 +383,10 @@ static void a_long_graph_is_quick(void **state) {
 }
 
 int main(void) {
-    struct CMUnitTest tests[CV_COUNT(cases) + 1] = {cmocka_unit_test(a_long_graph_is_quick)};
+    struct CMUnitTest tests[CV_COUNT(cases) + 2] = {
+        cmocka_unit_test(a_long_graph_is_quick),
+        cmocka_unit_test(a_matrix_unit_gets_narrow_features_and_other_kernels_wide_ones)};
     for (int i = 0; i < CV_COUNT(cases); i++)
-        tests[i + 1] = (struct CMUnitTest){cases[i].name, leaves_few_launches, .initial_state = (void *)&cases[i]};
+        tests[i + 2] = (struct CMUnitTest){cases[i].name, leaves_few_launches, .initial_state = (void *)&cases[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

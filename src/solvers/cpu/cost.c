@@ -26,7 +26,9 @@ double cv_cpu_product_cycles(const cv_cpu_kernels *kernels, double pixels, int64
            panel_cycles(kernels, pixels, channels % panel, depth);
 }
 
-double cv_cpu_tile_cycles(double pixels, double steps) { return 300 + ceil(pixels / 16) * (100 + 55 * steps); }
+double cv_cpu_tile_cycles(double pixels, double panels, double steps) {
+    return 400 + panels * (40 + ceil(pixels / 16) * (100 + 55 * steps));
+}
 
 double cv_cpu_epilogue_cycles(const cv_cpu_epilogue *epilogue) {
     return (epilogue->finish.activation == CV_CPU_SILU ? 7 : 1) + 2 * epilogue->formula.count;

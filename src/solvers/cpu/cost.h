@@ -7,8 +7,8 @@
 double cv_cpu_product_cycles(const cv_cpu_kernels *kernels, double pixels, int64_t channels, int64_t panel,
                              double depth);
 
-// The same for one panel on the matrix unit, which goes through its depth in `steps`.
-double cv_cpu_tile_cycles(double pixels, double steps);
+// The same for the matrix unit, which goes through the depth of each panel in `steps`.
+double cv_cpu_tile_cycles(double pixels, double panels, double steps);
 
 // Applying an epilogue to one vector of sums, and storing it.
 double cv_cpu_epilogue_cycles(const cv_cpu_epilogue *epilogue);

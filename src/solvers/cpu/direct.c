@@ -47,7 +47,7 @@ static bool can_fuse(const cv_problem *problem) {
         const cv_node *node = cv_problem_node(problem, i);
         const cv_tensor *y = &cv_node_output(problem->graph, node, 0)->tensor;
         if (node->op.kind == CV_OP_MATMUL || y->rank != 4 || cv_cpu_phase_count(problem, node) != 1) return false;
-        if (i + 1 < problem->node_count && y->dtype != CONVOY_FLOAT32) return false;
+        if (i + 1 < problem->node_count && y->dtype == CONVOY_FLOAT16) return false;
         if (i && node->inputs[0] != cv_problem_node(problem, i - 1)->outputs[0]) return false;
         for (int input = 1; input < node->input_count; input++)
             for (int earlier = 0; earlier < i; earlier++)
@@ -171,10 +171,33 @@ static void make_planar(draft *d) {
     }
 }
 
+static bool can_leave_bfloats(const draft *d, const cv_cpu_layer *layer) {
+    return d->kernels->can_finish_bfloats && !layer->epilogue.formula.count &&
+           (layer->groups == 1 || layer->outputs % 2 == 0);
+}
+
+static bool may_use_bfloats(const draft *d, int number) {
+    const cv_cpu_layer *layer = &d->nodes[number].layer;
+    const cv_target *target = d->problem->target;
+    if (d->nodes[number].node->op.operand_dtype != CONVOY_BFLOAT16 || layer->kind != CV_CPU_DENSE ||
+        (layer->groups > 1 && layer->inputs % 2) || (number && !can_leave_bfloats(d, &d->nodes[number - 1].layer)))
+        return false;
+    return target->has_bfloat_tiles ? target->instruction_set != CV_ISA_AVX512 || cv_cpu_claim_tiles()
+                                    : target->has_bfloat_products;
+}
+
+static void choose_types(draft *d, bool bfloats) {
+    for (int i = 0; i < d->count; i++) {
+        cv_cpu_layer *layer = &d->nodes[i].layer;
+        layer->bfloat = bfloats && may_use_bfloats(d, i);
+        layer->on_tiles = layer->bfloat && d->problem->target->has_bfloat_tiles;
+        if (i) d->nodes[i - 1].layer.epilogue.finish.has_narrow_y = layer->bfloat;
+    }
+}
+
 static void configure(draft *d, const int *numbers) {
     cv_cpu_node *first = d->nodes, *last = &d->nodes[d->count - 1];
-    first->layer.bfloat = numbers[BFLOAT];
-    first->layer.on_tiles = numbers[BFLOAT] && d->problem->target->has_bfloat_tiles;
+    choose_types(d, numbers[BFLOAT]);
     for (int i = 0; i < d->count; i++) {
         cv_cpu_layer *layer = &d->nodes[i].layer;
         int vectors = layer->kind != CV_CPU_DENSE ? 1 : layer->on_tiles ? CV_CPU_TILE_VECTORS : numbers[VECTORS];
@@ -182,8 +205,15 @@ static void configure(draft *d, const int *numbers) {
     }
     d->chain = (cv_cpu_chain){.x = first->x, .y = last->y, .layer_count = d->count};
     memcpy(d->chain.batch, last->batch, sizeof last->batch);
-    d->chain.writes_in_place = last->can_write_in_place;
-    d->chain.reads_in_place = cv_cpu_is_channels_last(&first->x, all_inputs(&first->layer)) && !first->layer.bfloat;
+    bool *narrows = &last->layer.epilogue.finish.has_narrow_y;
+    *narrows = numbers[VECTORS] != PLANAR && can_leave_bfloats(d, &last->layer) &&
+               cv_cpu_has_bfloat_pairs(d->problem, &last->y, last->layer.groups, last->layer.outputs);
+    d->chain.writes_in_place = last->can_write_in_place || *narrows;
+    d->chain.reads_in_place =
+        first->layer.bfloat
+            ? first->layer.inputs % 2 == 0 &&
+                  cv_cpu_has_bfloat_pairs(d->problem, &first->x, first->layer.groups, first->layer.inputs)
+            : cv_cpu_is_channels_last(&first->x, all_inputs(&first->layer));
     for (int i = 0; i < 3 && first->layer.kind == CV_CPU_DENSE; i++)
         d->chain.reads_in_place &= !cv_cpu_reads_padding(&first->layer.slides[i]);
     if (numbers[VECTORS] == PLANAR) make_planar(d);
@@ -213,7 +243,7 @@ static double layer_cycles(const draft *d, const cv_cpu_layer *layer, int64_t pa
     if (layer->on_tiles) {
         if (layer->groups == 1 && layer->slides[CV_COLUMNS].dilation == 1) words *= layer->slides[CV_COLUMNS].taps;
         return finishing +
-               (double)panels * steps * cv_cpu_tile_cycles(pixels / steps, depth / (double)cv_cpu_tile_depth(words));
+               steps * cv_cpu_tile_cycles(pixels / steps, (double)panels, depth / (double)cv_cpu_tile_depth(words));
     }
     return finishing + share * (double)layer->groups * steps *
                            cv_cpu_product_cycles(d->kernels, pixels / steps, layer->outputs, layer->panel, depth);
@@ -246,8 +276,10 @@ static double estimate(const draft *d, int threads) {
                             output_floats / fmin((double)all_outputs(last), lanes));
     load.cycles = (load.cycles + 300) * turns;
     if (first->kind != CV_CPU_DENSE || first->groups > 1) input_floats *= share;
-    load.local_bytes = (input_floats + output_floats * last->epilogue.operand_count) * sizeof(float) * turns;
-    load.foreign_bytes = (input_floats + output_floats) * sizeof(float) * turns * (1 - 1 / (double)chain->parts);
+    double input_bytes = input_floats * (double)convoy_dtype_size(chain->x.dtype),
+           output_bytes = output_floats * (double)convoy_dtype_size(chain->y.dtype);
+    load.local_bytes = (input_bytes + output_bytes * last->epilogue.operand_count) * turns;
+    load.foreign_bytes = (input_bytes + output_bytes) * turns * (1 - 1 / (double)chain->parts);
     return cv_cpu_load_microseconds(d->problem, &load, threads) + packing;
 }
 
@@ -257,7 +289,7 @@ static double bytes_per_pixel(const draft *d) {
     for (int i = d->count - 1; i >= 0; i--) {
         const cv_cpu_layer *layer = &d->nodes[i].layer;
         pixels *= (double)(layer->slides[CV_ROWS].stride * layer->slides[CV_COLUMNS].stride);
-        floats += pixels * (double)all_inputs(layer);
+        floats += pixels * (double)(layer->groups * cv_cpu_depth(layer->inputs, layer->bfloat));
     }
     return floats * sizeof(float);
 }
@@ -268,21 +300,15 @@ static double all_weight_bytes(const draft *d) {
     return bytes;
 }
 
+static bool has_room_for_weights(const draft *d) {
+    return d->count == 1 || all_weight_bytes(d) <= (double)d->problem->target->cache_bytes / 2;
+}
+
 // Weights that stay in the cache allow short steps. Others are streamed once for each, so the steps are long.
 static int step_pixels(const draft *d, int parts) {
     double cache = (double)d->problem->target->cache_bytes;
     double budget = all_weight_bytes(d) / parts > cache / 4 ? cache / 2 : cache / 32;
     return (int)fmax(budget / bytes_per_pixel(d), LEAST_STEP_PIXELS);
-}
-
-static bool may_use_bfloats(const draft *d) {
-    const cv_cpu_layer *layer = &d->nodes[0].layer;
-    const cv_target *target = d->problem->target;
-    if (d->nodes[0].node->op.operand_dtype != CONVOY_BFLOAT16 || layer->kind != CV_CPU_DENSE ||
-        (layer->groups > 1 && layer->inputs % 2))
-        return false;
-    return target->has_bfloat_tiles ? target->instruction_set != CV_ISA_AVX512 || cv_cpu_claim_tiles()
-                                    : target->has_bfloat_products;
 }
 
 static bool may_be_planar(const draft *d) {
@@ -314,18 +340,25 @@ static convoy_status list_for(const cv_problem *problem, int64_t phases, bool st
     if (staged && !staging.copies_y) return CONVOY_OK;
     draft d;
     describe(&d, problem, 0, &staging);
-    if (d.count > 1 && all_weight_bytes(&d) > (double)problem->target->cache_bytes / 2) return CONVOY_OK;
     int threads = cv_cpu_threads_for(problem, cv_cpu_layer_microseconds(problem) / (double)phases);
-    bool has_bfloats = may_use_bfloats(&d);
-    for (int parts = 1; parts <= (d.count == 1 ? threads : 1); parts++) {
-        if (threads % parts) continue;
-        for (int vectors = 2; vectors <= CV_CPU_MAX_VECTORS && d.kernels->tile_pixels[vectors]; vectors++)
-            for (int bfloat = 0; bfloat <= has_bfloats; bfloat++)
-                CV_TRY(offer(&d,
-                             (cv_config){.numbers = {threads, vectors, parts, step_pixels(&d, parts), bfloat, staged}},
-                             phases, configs));
+    bool has_bfloats = false;
+    for (int i = 0; i < d.count; i++) has_bfloats |= may_use_bfloats(&d, i);
+    for (int bfloat = 0; bfloat <= has_bfloats; bfloat++) {
+        choose_types(&d, bfloat);
+        if (!has_room_for_weights(&d)) continue;
+        for (int parts = 1; parts <= (d.count == 1 ? threads : 1); parts++) {
+            if (threads % parts) continue;
+            // The matrix unit is quick enough to feel which cache its pixels come from.
+            const int longest = step_pixels(&d, parts),
+                      shortest = bfloat && problem->target->has_bfloat_tiles ? cv_larger(longest / 16, 32) : longest;
+            for (int pixels = longest; pixels >= shortest; pixels /= 4)
+                for (int vectors = 2; vectors <= CV_CPU_MAX_VECTORS && d.kernels->tile_pixels[vectors]; vectors++)
+                    CV_TRY(offer(&d, (cv_config){.numbers = {threads, vectors, parts, pixels, bfloat, staged}}, phases,
+                                 configs));
+        }
     }
-    if (staged || !may_be_planar(&d)) return CONVOY_OK;
+    choose_types(&d, false);
+    if (staged || !has_room_for_weights(&d) || !may_be_planar(&d)) return CONVOY_OK;
     return offer(&d, (cv_config){.numbers = {threads, PLANAR, 1, step_pixels(&d, 1)}}, phases, configs);
 }
 

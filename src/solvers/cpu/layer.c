@@ -110,16 +110,36 @@ static void describe_matmul(cv_cpu_node *d, const cv_tensor *a, const cv_tensor 
     d->order.form = CV_CPU_MATRIX;
 }
 
-static void describe_epilogue(const cv_problem *problem, cv_cpu_node *d, int64_t channels) {
+bool cv_cpu_has_bfloat_pairs(const cv_problem *problem, const cv_cpu_view *view, int64_t groups, int64_t channels) {
+    const cv_target *target = problem->target;
+    int64_t steps = view->steps[CV_PLANES] | view->steps[CV_ROWS] | view->steps[CV_COLUMNS];
+    for (int i = 0; i < CV_CPU_BATCH_AXES; i++) steps |= view->batch_steps[i]; // which may become a row's
+    return (target->has_bfloat_products || target->has_bfloat_tiles) &&
+           cv_cpu_kernels_of(problem)->can_finish_bfloats && view->dtype == CONVOY_BFLOAT16 &&
+           view->channel_step == 1 && (groups == 1 || channels % 2 == 0) && steps % 2 == 0;
+}
+
+static void describe_operands(const cv_problem *problem, cv_cpu_node *d) {
     const cv_node *node = d->node;
     cv_cpu_epilogue *epilogue = &d->layer.epilogue;
     epilogue->operand_count = 1;
     for (int i = first_operand(node); i < node->input_count; i++)
         epilogue->operands[epilogue->operand_count++] =
             cv_cpu_view_of(node, &cv_node_input(problem->graph, node, i)->tensor);
-    bool suits = epilogue->operand_count == 1 || cv_cpu_is_channels_last(&epilogue->operands[1], channels);
-    if (node->op.formula && !(suits && cv_cpu_finish_for(node->op.formula, &epilogue->finish)))
-        epilogue->formula = *node->op.formula;
+}
+
+static void choose_finish(const cv_problem *problem, cv_cpu_node *d) {
+    const cv_formula *formula = d->node->op.formula;
+    cv_cpu_layer *layer = &d->layer;
+    cv_cpu_epilogue *epilogue = &layer->epilogue;
+    const cv_cpu_view *addend = &epilogue->operands[1];
+    bool is_narrow = cv_cpu_has_bfloat_pairs(problem, addend, layer->groups, layer->outputs);
+    bool suits =
+        epilogue->operand_count == 1 || is_narrow || cv_cpu_is_channels_last(addend, layer->groups * layer->outputs);
+    if (formula && suits && cv_cpu_finish_for(formula, &epilogue->finish))
+        epilogue->finish.has_narrow_addend = is_narrow;
+    else if (formula)
+        epilogue->formula = *formula;
 }
 
 cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, int number, int64_t phase, const cv_cpu_staging *staging) {
@@ -136,10 +156,7 @@ cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, int number, int64_t 
     for (int i = 0; i < 3; i++)
         d.layer.slides[i] =
             (cv_cpu_slide){.inputs = 1, .outputs = 1, .taps = 1, .stride = 1, .dilation = 1, .counted_end = 1};
-    int64_t channels = y->dims[node->op.kind == CV_OP_MATMUL ? y->rank - 1 : 1];
-    describe_epilogue(problem, &d, channels);
-    d.can_write_in_place = cv_cpu_is_channels_last(&d.y, channels) &&
-                           !(d.layer.epilogue.formula.count && cv_node_reads_its_output(problem->graph, node));
+    describe_operands(problem, &d);
     if (node->op.kind == CV_OP_CONV) {
         describe_conv(problem, &d, x, y, phase);
     } else if (node->op.kind == CV_OP_MATMUL) {
@@ -149,6 +166,9 @@ cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, int number, int64_t 
         d.layer.kind = node->op.pool.kind == CV_MAXIMUM ? CV_CPU_MAXIMUM : CV_CPU_MEAN;
         d.layer.inputs = d.layer.outputs = x->dims[1];
     }
+    choose_finish(problem, &d);
+    d.can_write_in_place = cv_cpu_is_channels_last(&d.y, d.layer.groups * d.layer.outputs) &&
+                           !(d.layer.epilogue.formula.count && cv_node_reads_its_output(problem->graph, node));
     for (int i = 1; i < first_operand(node); i++)
         d.packs_every_run |= node->inputs[i] != CV_NONE && !cv_node_input(problem->graph, node, i)->constant;
     return d;

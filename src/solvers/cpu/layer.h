@@ -12,7 +12,7 @@ typedef struct cv_cpu_node {
     int64_t batch[CV_CPU_BATCH_AXES];
     cv_cpu_weight_order order;
     bool packs_every_run;
-    bool can_write_in_place; // y can take the sums before the formula is applied to them
+    bool can_write_in_place; // y can take the sums, as floats, before the formula is applied to them
 } cv_cpu_node;
 
 cv_cpu_view cv_cpu_view_of(const cv_node *node, const cv_tensor *tensor); // without its pointer
@@ -33,6 +33,9 @@ cv_cpu_node cv_cpu_describe_node(const cv_problem *problem, int number, int64_t 
 static inline bool cv_cpu_is_channels_last(const cv_cpu_view *view, int64_t channels) {
     return view->dtype == CONVOY_FLOAT32 && (view->channel_step == 1 || channels == 1);
 }
+
+// Whether a view holds bfloats that kernels can take and leave in whole words, for each group of `channels`.
+bool cv_cpu_has_bfloat_pairs(const cv_problem *problem, const cv_cpu_view *view, int64_t groups, int64_t channels);
 
 static inline int64_t cv_cpu_image_count(const cv_cpu_node *described) {
     int64_t images = described->layer.slides[CV_PLANES].outputs;

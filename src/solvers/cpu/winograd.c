@@ -17,7 +17,9 @@ static const double group_cycles = 135; // for a group of tiles, one input chann
 
 static bool applies(const cv_cpu_node *d) {
     const cv_cpu_layer *layer = &d->layer;
-    if (layer->kind != CV_CPU_DENSE || layer->groups > 1 || layer->inputs < LEAST_INPUTS) return false;
+    if (layer->kind != CV_CPU_DENSE || layer->groups > 1 || layer->inputs < LEAST_INPUTS ||
+        layer->epilogue.finish.has_narrow_addend)
+        return false;
     for (int i = CV_ROWS; i <= CV_COLUMNS; i++) {
         const cv_cpu_slide *slide = &layer->slides[i];
         if (slide->taps != 3 || slide->stride != 1 || (slide->dilation > 1 && layer->epilogue.formula.count))
