@@ -128,6 +128,30 @@ static CV_DEVICE void fetch_rows(const cv_pointers &p, const cv_pixel &first, in
 #endif
 }
 
+// A lane's part of one step of one filter row: a chunk of each of two neighbouring outputs, with their words in turn.
+static CV_DEVICE weight_step gather_weights(const void *weights, int part, int tile, int row, int step, int lane) {
+    constexpr cv_filter f = FILTER;
+    const int output = (tile / PIECE_TILES * 8 + lane / 4) * 2 * PIECE_TILES + tile % PIECE_TILES * 2;
+    int offsets[8];
+    cv_filter_sources(&f, {part, output, row, step * 4 + lane % 4}, 8, offsets);
+    const OPERAND *const from = (const OPERAND *)weights + offsets[0];
+    weight_step both = {};
+    if (offsets[0] == CV_NO_WEIGHT) return both;
+    cv_chunk chunks[2];
+#pragma unroll
+    for (int i = 0; i < 2 && WEIGHTS == CV_ALONG_CHANNELS; i++)
+        chunks[i] = *(const cv_chunk *)(from + i * f.output_step);
+#pragma unroll
+    for (int i = 0; i < 4 && WEIGHTS == CV_ALONG_OUTPUTS; i++) {
+        const unsigned even = *(const unsigned *)(from + 2 * i * f.channel_step),
+                       odd = *(const unsigned *)(from + (2 * i + 1) * f.channel_step);
+        chunks[0].words[i] = (even & 0xffffU) | odd << 16, chunks[1].words[i] = even >> 16 | (odd & 0xffff0000U);
+    }
+#pragma unroll
+    for (int i = 0; i < 8; i++) both.halves[i / 4].words[i % 4] = chunks[i % 2].words[i / 2];
+    return both;
+}
+
 CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pair) {
     constexpr cv_stage s = stages.conv;
     const warp_role role;
@@ -147,7 +171,10 @@ CV_KERNEL(threads, BLOCKS) conv_resident(const cv_pointers p, const cv_stage_pai
             const cv_chunk *from = (const cv_chunk *)p.at[CV_AT_WEIGHTS] +
                                    (((part * packed_tiles(s) + tile) * steps + step) * taps_y * 64 + role.lane);
 #pragma unroll
-            for (int i = 0; i < 2 * taps_y; i++)
+            for (int y = 0; y < taps_y && WEIGHTS != CV_PACKED; y++)
+                weights[j][y][t] = gather_weights(p.at[CV_AT_WEIGHTS], part, tile, y, step, role.lane);
+#pragma unroll
+            for (int i = 0; i < 2 * taps_y && WEIGHTS == CV_PACKED; i++)
                 weights[j][i / 2][t].halves[i % 2] =
                     HAS_CONSTANT_WEIGHTS ? cv_load_constant(from + i * 32) : from[i * 32];
         }

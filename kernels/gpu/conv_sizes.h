@@ -52,3 +52,8 @@ typedef struct cv_gradient_sizes {
     cv_steps dy;
     int splits, share, tap_channels;
 } cv_gradient_sizes;
+
+// Narrow groups are summed several at a time, as one wide group whose blocks off the diagonal are then dropped.
+#define CV_MERGE_GROUPS(sizes, count)                                                                                  \
+    ((sizes).stage.groups /= (count), (sizes).stage.channels *= (count), (sizes).stage.out_channels *= (count),        \
+     (sizes).tap_channels *= (count))

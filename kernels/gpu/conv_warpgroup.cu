@@ -3,6 +3,7 @@
 // one round of the sum: 128 bytes of every row. TEAMS teams of TEAM_SIZE warpgroups take the tiles in turn, so that one
 // multiplies while another stores; a warpgroup has STRIPS strips of 64 pixels. With KEEPS_WEIGHTS the block's weights
 // stay in shared memory, and otherwise they pass through the ring too. A shortcut's rounds follow the others.
+// A block that JOINS_PHASES does all of a transposed convolution's for each tile, and skips the taps that they lack.
 #include "gpu/conv_input.h"
 #include "gpu/filter.h"
 #include "gpu/ring.h"
@@ -18,6 +19,10 @@ constexpr int chunks = stage.taps_y * stage.taps_x * ((stage.channels + chunk_ch
 constexpr int shortcut_chunks = stages.fused.channels / chunk_channels,
               rounds = main_rounds + (shortcut_chunks + 7) / 8;
 constexpr int input_bytes = tile_pixels * 128, weight_bytes = COLUMNS * 128 * (1 + EXACT);
+constexpr int phases = JOINS_PHASES ? stage.spread_y * stage.spread_x : 1;
+constexpr bool is_packed = WEIGHTS == CV_PACKED;
+// Weights that lie along the outputs stay so, with a plane for each 64 of those.
+constexpr int plane_bytes = WEIGHTS == CV_ALONG_OUTPUTS ? 64 * 128 : 0;
 
 struct shared_memory {
     char inputs[BUFFERS][input_bytes];
@@ -26,8 +31,52 @@ struct shared_memory {
     cv_barrier filled[BUFFERS], emptied[BUFFERS], turns[TEAMS], weights_kept;
 };
 
-static CV_DEVICE const char *own_weights(const void *weights, int count) {
-    return (const char *)weights + (long long)(cv_block(2) * cv_blocks(0) + cv_block(0)) * count * weight_bytes;
+static CV_DEVICE int part_of(int phase) { return cv_block(2) * phases + phase; }
+
+static CV_DEVICE const char *own_weights(const void *weights, int phase, int count) {
+    return (const char *)weights + (long long)(part_of(phase) * cv_blocks(0) + cv_block(0)) * count * weight_bytes;
+}
+
+// Where phases are joined, a tap takes whole rounds.
+struct phase_taps {
+    static constexpr int tap_rounds = JOINS_PHASES ? rounds / (stage.taps_y * stage.taps_x) : 1;
+    int rows, columns;
+
+    CV_DEVICE explicit phase_taps(unsigned phase) {
+        constexpr cv_filter f = FILTER;
+        rows = cv_filter_real_taps(f.source_taps_y, f.spread_y, phase / f.spread_x);
+        columns = cv_filter_real_taps(f.source_taps_x, f.spread_x, phase % f.spread_x);
+    }
+    CV_DEVICE int count_rounds() const { return JOINS_PHASES ? rows * columns * tap_rounds : rounds; }
+    CV_DEVICE bool has_round(unsigned round) const {
+        constexpr cv_stage s = stage;
+        const int tap = round / tap_rounds;
+        return !JOINS_PHASES || (tap / s.taps_x >= s.taps_y - rows && tap % s.taps_x >= s.taps_x - columns);
+    }
+};
+
+// Starts the filler's copies of one round of weights that were not packed.
+static CV_DEVICE void copy_weights(const void *weights, int phase, int round, char *to) {
+    constexpr cv_filter f = FILTER;
+    const unsigned own_chunk = cv_thread() % 8, own_row = (unsigned)cv_thread() % 128 / 8;
+    const int first_output = cv_block(0) * COLUMNS + (plane_bytes ? own_chunk * 8 : own_row);
+    int offsets[8];
+    cv_filter_sources(&f, {part_of(phase), first_output, 0, round * 8 + (int)(plane_bytes ? own_row / 2 : own_chunk)},
+                      8, offsets);
+    const bool has_first = offsets[0] != CV_NO_WEIGHT;
+    const OPERAND *const from =
+        (const OPERAND *)weights + (has_first ? offsets[0] : 0) + (plane_bytes ? own_row % 2 * 4 * f.channel_step : 0);
+    // The two parts of a row's number have no bit in common, which keeps all but a few addresses constants.
+    const unsigned first_row = plane_bytes ? own_row * 4 : cv_filter_round_row(own_row);
+#pragma unroll
+    for (int i = 0; i < COLUMNS / 16; i++) {
+        const int outputs = plane_bytes ? i / 4 * 64 : i * 16, row = plane_bytes ? i % 4 : cv_filter_round_row(outputs);
+        const bool is_inside = f.outputs % COLUMNS == 0 || first_output + outputs < f.outputs;
+        cv_copy_async(to + first_row * 128 + (own_chunk ^ first_row % 8 ^ row % 8) * 16 +
+                          (i / 4 * plane_bytes + row * 128),
+                      is_inside ? from + (outputs * f.output_step + (plane_bytes ? row * f.channel_step : 0)) : from,
+                      has_first && is_inside ? 16 : 0);
+    }
 }
 
 // Starts to fetch one convolution's `count` rounds of a tile.
@@ -35,23 +84,35 @@ static CV_DEVICE void fill_rounds(const cv_stage &s, const void *x, const void *
                                   shared_memory &shared, ring_place &place) {
     const int own_chunk = cv_thread() % 8, own_pixel = cv_thread() / 8;
     window_rows<tile_pixels / 16, 16> inputs(s);
-    inputs.move_to(first_pixel + own_pixel, cv_group(s, cv_block(2)));
+    inputs.move_to(first_pixel + own_pixel, cv_group(s, part_of(0)));
 #pragma unroll 1
-    for (int round = 0; round < count; round++, place.advance()) {
-        cv_barrier *filled = &shared.filled[place.buffer];
-        cv_barrier_wait(&shared.emptied[place.buffer], place.parity ^ 1);
-        if (!KEEPS_WEIGHTS && cv_thread() == 0)
-            cv_barrier_arrive_after_bulk(filled, shared.weights[place.buffer],
-                                         own_weights(weights, count) + round * weight_bytes, weight_bytes);
-        inputs.copy(x, round * 8 + own_chunk,
-                    shared.inputs[place.buffer] + own_pixel * 128 + (own_chunk ^ own_pixel % 8) * 16, 16 * 128);
-        cv_barrier_arrive_after_copies(filled);
+    for (int phase = 0; phase < phases; phase++) {
+        const phase_taps taps(phase);
+#pragma unroll 1
+        for (int round = 0; round < count; round++) {
+            if (!taps.has_round(round)) continue;
+            cv_barrier *filled = &shared.filled[place.buffer];
+            cv_barrier_wait(&shared.emptied[place.buffer], place.parity ^ 1);
+            if (!KEEPS_WEIGHTS && is_packed && cv_thread() == 0)
+                cv_barrier_arrive_after_bulk(filled, shared.weights[place.buffer],
+                                             own_weights(weights, phase, count) + round * weight_bytes, weight_bytes);
+            inputs.copy(x, round * 8 + own_chunk,
+                        shared.inputs[place.buffer] + own_pixel * 128 + (own_chunk ^ own_pixel % 8) * 16, 16 * 128);
+            if (!KEEPS_WEIGHTS && !is_packed) copy_weights(weights, phase, round, shared.weights[place.buffer]);
+            cv_barrier_arrive_after_copies(filled);
+            place.advance();
+        }
     }
 }
 
 static CV_DEVICE void fill_buffers(const cv_pointers &p, shared_memory &shared) {
     constexpr cv_stage_pair s = stages;
     ring_place place;
+    if (KEEPS_WEIGHTS && !is_packed) {
+#pragma unroll 1
+        for (int round = 0; round < rounds; round++) copy_weights(p.at[CV_AT_WEIGHTS], 0, round, shared.weights[round]);
+        cv_barrier_arrive_after_copies(&shared.weights_kept);
+    }
     for (int tile = cv_block(1); tile < tiles; tile += cv_blocks(1)) {
         const int first_pixel = (int)cv_in_turn(p, tile, tiles) * tile_pixels;
         fill_rounds(s.conv, p.at[CV_AT_X], p.at[CV_AT_WEIGHTS], main_rounds, first_pixel, shared, place);
@@ -106,32 +167,35 @@ struct constant {
 };
 
 // Adds up one tile. It passes the turn on as soon as it has seen all of the tile's buffers filled.
-static CV_DEVICE void multiply_tile(shared_memory &shared, int team, int member, ring_place &place,
+static CV_DEVICE void multiply_tile(shared_memory &shared, int team, int member, int count, ring_place &place,
                                     float (&sums)[STRIPS][COLUMNS / 2]) {
     constexpr bool is_float = sizeof(OPERAND) == 4;
     const bool speaks_for_warp = cv_thread() % 32 == 0;
+    auto pass_turn = [&] {
+        if (TEAMS > 1 && speaks_for_warp) cv_barrier_arrive(&shared.turns[(team + 1) % TEAMS]);
+    };
+    if (!count) return pass_turn();
     int last_buffer = 0;
     auto multiply_round = [&](int round, auto step_count) {
         constexpr int steps = decltype(step_count)::value;
         cv_barrier_wait(&shared.filled[place.buffer], place.parity);
         const char *inputs = shared.inputs[place.buffer] + member * STRIPS * 8192;
         const unsigned weights = cv_shared_address(shared.weights[KEEPS_WEIGHTS ? round : place.buffer]);
-        auto pass_turn = [&] {
-            if (TEAMS > 1 && round == rounds - 1 && speaks_for_warp)
-                cv_barrier_arrive(&shared.turns[(team + 1) % TEAMS]);
+        auto started = [&] {
+            if (round == count - 1) pass_turn();
         };
         if constexpr (is_float) {
-            multiply_floats<steps>(inputs, weights, sums, pass_turn);
+            multiply_floats<steps>(inputs, weights, sums, started);
             if (speaks_for_warp) cv_barrier_arrive(&shared.emptied[place.buffer]);
         } else {
             cv_warpgroup_begin();
 #pragma unroll
             for (int i = 0; i < steps * STRIPS; i++)
-                cv_warpgroup_multiply<COLUMNS, cv_same<OPERAND, cv_bfloat16>>(
+                cv_warpgroup_multiply<COLUMNS, cv_same<OPERAND, cv_bfloat16>, 0, plane_bytes>(
                     sums[i % STRIPS], cv_shared_address(inputs) + i % STRIPS * 8192 + i / STRIPS * 32,
-                    weights + i / STRIPS * 32);
+                    weights + i / STRIPS * (plane_bytes ? 16 * 128 : 32));
             cv_warpgroup_commit();
-            pass_turn();
+            started();
             cv_warpgroup_wait<1>();
             if (round && speaks_for_warp) cv_barrier_arrive(&shared.emptied[last_buffer]);
         }
@@ -140,32 +204,48 @@ static CV_DEVICE void multiply_tile(shared_memory &shared, int team, int member,
     };
     settle(sums);
 #pragma unroll 1
-    for (int round = 0; round < rounds - 1; round++) multiply_round(round, constant<4>());
-    multiply_round(rounds - 1, constant<((shortcut_chunks ? shortcut_chunks : chunks) - 1) % 8 / 2 + 1>());
+    for (int round = 0; round < count - 1; round++) multiply_round(round, constant<4>());
+    multiply_round(count - 1, constant<((shortcut_chunks ? shortcut_chunks : chunks) - 1) % 8 / 2 + 1>());
     if (is_float) return;
     cv_warpgroup_wait<0>();
     settle(sums);
     if (speaks_for_warp) cv_barrier_arrive(&shared.emptied[last_buffer]);
 }
 
-// The weights are ordered so that of every 32 columns a lane holds 8 neighbouring channels: one piece.
+// Four lanes each have a pair from each of four runs of 8 channels, and end with one whole run.
+static CV_DEVICE void gather_run(float (&values)[8], int lane) {
+#pragma unroll
+    for (int apart = 1; apart <= 2; apart *= 2)
+#pragma unroll
+        for (int e = 0; e < 8; e++) {
+            if (e & 2 * apart) continue;
+            float &low = values[e], &high = values[e + 2 * apart];
+            const float taken = cv_from_bits(cv_shuffle_xor(cv_to_bits(lane & apart ? low : high), apart));
+            low = lane & apart ? taken : low, high = lane & apart ? high : taken;
+        }
+}
+
+// Of every 32 columns a lane finishes 8 neighbouring channels: one piece. Unless the weights lie in planes, their order
+// leaves it with those. A job is one phase of one tile.
 static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared, int warpgroup) {
     constexpr cv_stage s = stage;
     constexpr int pieces = COLUMNS / 32;
     const int team = warpgroup / TEAM_SIZE, member = warpgroup % TEAM_SIZE, lane = cv_thread() % 32;
     const int own_channel = cv_block(0) * COLUMNS + lane % 4 * 8,
               own_pixel = member * STRIPS * 64 + cv_thread() / 32 % 4 * 16 + lane / 4;
-    const int channel = cv_group(s, cv_block(2)) * s.out_channels + own_channel;
+    const int channel = cv_group(s, part_of(0)) * s.out_channels + own_channel;
     auto left_of = [&](int piece) { return s.out_channels % COLUMNS ? s.out_channels - own_channel - piece * 32 : 8; };
+    auto rounds_of = [](unsigned job) { return phase_taps(job % phases).count_rounds(); };
     ring_place place;
-    for (int i = 0; i < team; i++) place.advance(rounds);
+    for (int i = 0; i < team; i++) place.advance(rounds_of(i));
     if (KEEPS_WEIGHTS) cv_barrier_wait(&shared.weights_kept, 0);
 
-    for (int tile = cv_block(1) + team * cv_blocks(1), turn = team == 0; tile < tiles;
-         tile += TEAMS * cv_blocks(1), turn ^= 1) {
+    for (unsigned job = team, turn = team == 0;; job += TEAMS, turn ^= 1) {
+        const int tile = cv_block(1) + job / phases * cv_blocks(1);
+        if (tile >= tiles) break;
         const int first_pixel = (int)cv_in_turn(p, tile, tiles) * tile_pixels + own_pixel;
         auto pixel_at = [&](int i) {
-            return cv_spread(s, cv_block(2), output_pixel(s, first_pixel + i / 2 * 64 + i % 2 * 8));
+            return cv_spread(s, part_of(job % phases), output_pixel(s, first_pixel + i / 2 * 64 + i % 2 * 8));
         };
         epilogue<8> epilogues[2 * STRIPS][pieces];
         float sums[STRIPS][COLUMNS / 2];
@@ -180,8 +260,9 @@ static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared,
             }
         // A team that looked at the ring before its turn could take a buffer's earlier filling for its own.
         if (TEAMS > 1) cv_barrier_wait(&shared.turns[team], turn);
-        multiply_tile(shared, team, member, place, sums);
-        place.advance((TEAMS - 1) * rounds);
+        multiply_tile(shared, team, member, rounds_of(job), place, sums);
+#pragma unroll
+        for (int i = 1; i < TEAMS; i++) place.advance(rounds_of(job + i));
 #pragma unroll
         for (int i = 0; i < 2 * STRIPS; i++)
 #pragma unroll
@@ -189,6 +270,7 @@ static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared,
                 float values[8];
 #pragma unroll
                 for (int e = 0; e < 8; e++) values[e] = sums[i / 2][piece * 16 + e / 2 * 4 + i % 2 * 2 + e % 2];
+                if (plane_bytes) gather_run(values, lane);
                 const auto run = epilogues[i][piece].apply<Y_ACCESS::type>(values);
                 if (pixel_at(i).exists)
                     Y_ACCESS::store(p.at[CV_AT_Y], cv_offset(s.y, pixel_at(i), channel + piece * 32), s.y.channel,
@@ -203,23 +285,23 @@ CV_KERNEL(128 * (1 + multipliers), 1) conv_warpgroup(const cv_pointers p, const 
     CV_FOLLOW_BEFORE_WEIGHTS(p);
     if (cv_thread() == 0) {
         for (int i = 0; i < BUFFERS; i++)
-            cv_barrier_create(&shared.filled[i], 128 + !KEEPS_WEIGHTS),
+            cv_barrier_create(&shared.filled[i], 128 + (!KEEPS_WEIGHTS && is_packed)),
                 cv_barrier_create(&shared.emptied[i], 4 * TEAM_SIZE);
         for (int i = 0; i < TEAMS; i++) cv_barrier_create(&shared.turns[i], 4 * TEAM_SIZE);
-        cv_barrier_create(&shared.weights_kept, 1 + (rounds > main_rounds));
+        cv_barrier_create(&shared.weights_kept, is_packed ? 1 + (rounds > main_rounds) : 128);
         cv_barriers_publish();
-        if (KEEPS_WEIGHTS)
+        if (KEEPS_WEIGHTS && is_packed)
             cv_barrier_arrive_after_bulk(&shared.weights_kept, shared.weights,
-                                         own_weights(p.at[CV_AT_WEIGHTS], main_rounds), main_rounds * weight_bytes);
+                                         own_weights(p.at[CV_AT_WEIGHTS], 0, main_rounds), main_rounds * weight_bytes);
         if (KEEPS_WEIGHTS && rounds > main_rounds)
             cv_barrier_arrive_after_bulk(&shared.weights_kept, shared.weights + main_rounds,
-                                         own_weights(p.at[CV_AT_FUSED_WEIGHTS], rounds - main_rounds),
+                                         own_weights(p.at[CV_AT_FUSED_WEIGHTS], 0, rounds - main_rounds),
                                          (rounds - main_rounds) * weight_bytes);
     }
-    const int channel = cv_block(0) * COLUMNS + cv_thread();
+    const int channel = cv_block(0) * COLUMNS + (plane_bytes ? cv_filter_round_row(cv_thread()) : cv_thread());
     if (cv_thread() < COLUMNS)
         ((float *)shared.bias)[cv_thread()] =
-            cv_load_bias<1>(p.at[CV_AT_BIAS], cv_group(s, cv_block(2)) * s.out_channels + channel,
+            cv_load_bias<1>(p.at[CV_AT_BIAS], cv_group(s, part_of(0)) * s.out_channels + channel,
                             s.out_channels - channel)
                 .at[0];
     cv_sync_block();

@@ -14,6 +14,9 @@ enum {
     CV_ORDER_ROUNDS   // [part][block of outputs][round of 8 chunks][output], swizzled, as conv_warpgroup.cu multiplies
 };
 
+// Weights that are not constant need no packing if whole chunks of them lie side by side along one of these.
+enum { CV_PACKED, CV_ALONG_CHANNELS, CV_ALONG_OUTPUTS };
+
 enum { CV_NO_WEIGHT = -0x7fffffff };
 
 // A part is one phase of one group; see cv_stage. For each of its outputs it has `runs` runs, which share out the taps.
@@ -52,6 +55,16 @@ CV_FILTER_FUNCTION void cv_filter_sources(const cv_filter *f, cv_filter_chunk ch
     }
 }
 
+// The row of a round that holds a block's output, so that of every 32 a lane ends with 8 neighbours.
+CV_FILTER_FUNCTION int cv_filter_round_row(unsigned output) {
+    return (int)(output / 32 * 32 + output / 2 % 4 * 8 + output / 8 % 4 * 2 + output % 2);
+}
+
+// Of a phase's taps along one axis, the last this many exist.
+CV_FILTER_FUNCTION int cv_filter_real_taps(int source_taps, int spread, int phase) {
+    return (source_taps - phase + spread - 1) / spread;
+}
+
 // Gives the places, counted in words, of a chunk's four words.
 CV_FILTER_FUNCTION void cv_filter_places(const cv_filter *f, cv_filter_chunk chunk, int *places) {
     const int output = chunk.part * f->padded_outputs + chunk.output;
@@ -64,7 +77,7 @@ CV_FILTER_FUNCTION void cv_filter_places(const cv_filter *f, cv_filter_chunk chu
     } else if (f->order == CV_ORDER_SQUARES) {
         first = ((output / 16 * f->chunks + chunk.number) * 16 + output % 16) * 4;
     } else if (f->order == CV_ORDER_ROUNDS) {
-        const int row = output % f->width / 32 * 32 + output / 2 % 4 * 8 + output / 8 % 4 * 2 + output % 2;
+        const int row = cv_filter_round_row(output % f->width);
         first =
             ((output / f->width * (f->chunks / 8) + chunk.number / 8) * (1 + f->has_remainders) * f->width + row) * 32 +
             (chunk.number % 8 ^ row % 8) * 4;

@@ -74,7 +74,8 @@ CV_DEVICE void cv_warpgroup_settle(unsigned &word) { asm volatile("" : "+r"(word
 #define CV_NAMES_64 CV_NAMES_32 ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
 #define CV_NAMES_96 CV_NAMES_64 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49"
 #define CV_NAMES_128 CV_NAMES_96 ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
-#define CV_NAMES_160 CV_NAMES_128 ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81"
+#define CV_NAMES_144 CV_NAMES_128 ",%66,%67,%68,%69,%70,%71,%72,%73"
+#define CV_NAMES_160 CV_NAMES_144 ",%74,%75,%76,%77,%78,%79,%80,%81"
 #define CV_NAMES_192 CV_NAMES_160 ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97"
 #define CV_NAMES_224 CV_NAMES_192 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113"
 #define CV_NAMES_256 CV_NAMES_224 ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
@@ -84,18 +85,21 @@ CV_DEVICE void cv_warpgroup_settle(unsigned &word) { asm volatile("" : "+r"(word
 #define CV_SUMS_64 CV_SUMS_32, CV_SIXTEEN(16)
 #define CV_SUMS_96 CV_SUMS_64, CV_SIXTEEN(32)
 #define CV_SUMS_128 CV_SUMS_96, CV_SIXTEEN(48)
+#define CV_SUMS_144 CV_SUMS_128, CV_FOUR(64), CV_FOUR(68)
 #define CV_SUMS_160 CV_SUMS_128, CV_SIXTEEN(64)
 #define CV_SUMS_192 CV_SUMS_160, CV_SIXTEEN(80)
 #define CV_SUMS_224 CV_SUMS_192, CV_SIXTEEN(96)
 #define CV_SUMS_256 CV_SUMS_224, CV_SIXTEEN(112)
 #define CV_WGMMA(n, type, turned) \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" CV_NAMES_##n "}, %0, %1, 1, 1, 1, " turned ", " turned ";" \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" CV_NAMES_##n "}, %0, %1, 1, 1, 1, " turned ";" \
                  : "+l"(a), "+l"(b), CV_SUMS_##n)
+#define CV_WGMMA_TYPE(n, type) \
+    if constexpr (a_plane_bytes) CV_WGMMA(n, type, "1, 1"); \
+    else if constexpr (b_plane_bytes) CV_WGMMA(n, type, "0, 1"); \
+    else CV_WGMMA(n, type, "0, 0")
 #define CV_WGMMA_CASE(n) \
-    if constexpr (columns == (n) && is_bfloat && plane_bytes) CV_WGMMA(n, "bf16", "1"); \
-    else if constexpr (columns == (n) && is_bfloat) CV_WGMMA(n, "bf16", "0"); \
-    else if constexpr (columns == (n) && plane_bytes) CV_WGMMA(n, "f16", "1"); \
-    else if constexpr (columns == (n)) CV_WGMMA(n, "f16", "0")
+    if constexpr (columns == (n) && is_bfloat) { CV_WGMMA_TYPE(n, "bf16"); } \
+    else if constexpr (columns == (n)) { CV_WGMMA_TYPE(n, "f16"); }
 #define CV_WGMMA_TF32_CASE(n, names) \
     if constexpr (columns == (n)) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32 {" CV_NAMES_##n "}, {" names "}, %1, 1, 1, 1;" \
@@ -109,15 +113,17 @@ CV_DEVICE unsigned long long cv_describe_operand(unsigned address, int plane_byt
 // Adds A B^T to a tile of 64 x `columns`, where the rows of A and B are 16 halves or bfloats long. The operands are
 // given by the shared addresses of their first elements. Rows are 128 bytes apart, and every address has its bits 4 to
 // 6 flipped by its bits 7 to 9. Warp w holds rows 16 w on, with each 8 columns laid out as cv_multiply_halves has them.
-// With `plane_bytes`, both lie turned: a row in memory is one of the 16 terms for 64 of the operand's rows, and the
+// With plane bytes, B or both lie turned: a row in memory is one of the 16 terms for 64 of the operand's rows, and the
 // next 64 are that much further on.
-template <int columns, bool is_bfloat, int plane_bytes = 0>
+template <int columns, bool is_bfloat, int a_plane_bytes, int b_plane_bytes>
 CV_DEVICE void cv_warpgroup_multiply(float (&sums)[columns / 2], unsigned a_address, unsigned b_address) {
-    unsigned long long a = cv_describe_operand(a_address, plane_bytes), b = cv_describe_operand(b_address, plane_bytes);
+    unsigned long long a = cv_describe_operand(a_address, a_plane_bytes),
+                       b = cv_describe_operand(b_address, b_plane_bytes);
     CV_WGMMA_CASE(32);
     CV_WGMMA_CASE(64);
     CV_WGMMA_CASE(96);
     CV_WGMMA_CASE(128);
+    CV_WGMMA_CASE(144);
     CV_WGMMA_CASE(160);
     CV_WGMMA_CASE(192);
     CV_WGMMA_CASE(224);

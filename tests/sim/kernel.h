@@ -18,7 +18,7 @@ typedef struct sim_product {
     unsigned a, b;
     int columns;
     sim_operand type;
-    int plane_bytes;
+    int a_plane_bytes, b_plane_bytes;
     int batch; // set by the machine
 } sim_product;
 

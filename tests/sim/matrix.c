@@ -58,22 +58,22 @@ static inline const char *unswizzle(unsigned address) {
     return sim_the_machine.shared + swizzled;
 }
 
-static inline void load_row(const sim_product *product, unsigned first, int row, __m256 operands[2]) {
+static inline void load_row(const sim_product *product, unsigned first, int plane_bytes, int row, __m256 operands[2]) {
     unsigned words[8];
     if (first % 16) sim_the_machine.fault(SIM_MISALIGNED, "a warpgroup's operand is at offset %u", first);
-    for (int i = 0; i < 2 && !product->plane_bytes; i++)
-        memcpy(words + 4 * i, unswizzle(first + row * 128 + i * 16), 16);
-    for (int i = 0; i < 16 && product->plane_bytes; i++)
-        memcpy((char *)words + 2 * i, unswizzle(first + row / 64 * product->plane_bytes + i * 128 + row % 64 * 2), 2);
+    for (int i = 0; i < 2 && !plane_bytes; i++) memcpy(words + 4 * i, unswizzle(first + row * 128 + i * 16), 16);
+    for (int i = 0; i < 16 && plane_bytes; i++)
+        memcpy((char *)words + 2 * i, unswizzle(first + row / 64 * plane_bytes + i * 128 + row % 64 * 2), 2);
     widen(product->type, words, operands);
 }
 
 void sim_multiply_shared(const sim_product *product) {
     const int lane = sim_the_machine.thread % SIM_WARP_SIZE, warp = sim_the_machine.thread / SIM_WARP_SIZE % 4;
     __m256 rows[2][2], column[2];
-    for (int i = 0; i < 2; i++) load_row(product, product->a, warp * 16 + lane / 4 + 8 * i, rows[i]);
+    for (int i = 0; i < 2; i++)
+        load_row(product, product->a, product->a_plane_bytes, warp * 16 + lane / 4 + 8 * i, rows[i]);
     for (int own = 0; own < product->columns / 4; own++) {
-        load_row(product, product->b, own / 2 * 8 + lane % 4 * 2 + own % 2, column);
+        load_row(product, product->b, product->b_plane_bytes, own / 2 * 8 + lane % 4 * 2 + own % 2, column);
         __m256 both = _mm256_hadd_ps(_mm256_fmadd_ps(rows[0][0], column[0], _mm256_mul_ps(rows[0][1], column[1])),
                                      _mm256_fmadd_ps(rows[1][0], column[0], _mm256_mul_ps(rows[1][1], column[1])));
         both = _mm256_hadd_ps(both, both);

@@ -75,10 +75,13 @@ inline void cv_warpgroup_wait() {
     cv_sync_warp();
 }
 
-template <int columns, bool is_bfloat, int plane_bytes = 0>
+template <int columns, bool is_bfloat, int a_plane_bytes, int b_plane_bytes>
 inline void cv_warpgroup_multiply(float (&sums)[columns / 2], unsigned a_address, unsigned b_address) {
-    static_assert(columns % 32 == 0 && columns >= 32 && columns <= 256, "no such instruction");
-    sim->product_start({sums, a_address, b_address, columns, is_bfloat ? SIM_BFLOATS : SIM_HALVES, plane_bytes, 0});
+    static_assert((columns % 32 == 0 || columns == 144) && columns >= 32 && columns <= 256 &&
+                      (b_plane_bytes || !a_plane_bytes),
+                  "no such instruction");
+    sim->product_start(
+        {sums, a_address, b_address, columns, is_bfloat ? SIM_BFLOATS : SIM_HALVES, a_plane_bytes, b_plane_bytes, 0});
 }
 
 template <int columns>

@@ -52,6 +52,17 @@ static const conv_case dense_training_cases[] = {
      .kind = TRANSPOSED_AT_RUN_TIME},
 };
 
+// Weights that need no packing, and phases that lack some taps or all.
+static const conv_case aligned_training_cases[] = {
+    {"along channels", 2, 80, 9, 20, 144, SQUARE(3, 1), 2, TEST_CHANNELS_LAST, F16, .kind = RUN_TIME_WEIGHTS},
+    {"along outputs", 2, 40, 9, 20, 120, WINDOW(2, 3, 1, 1, 1, 1, 0, 1), 1, TEST_CHANNELS_LAST,
+     .dtype = CONVOY_BFLOAT16, .has_epilogue = true, .kind = TRANSPOSED_AT_RUN_TIME},
+    {"short phases", 3, 128, 9, 11, 128, SQUARE(3, 2), 2, TEST_CHANNELS_LAST, F16, .kind = TRANSPOSED_AT_RUN_TIME},
+    {"empty phases", 2, 128, 13, 11, 64, WINDOW(1, 2, 3, 1, 0, 0, 0, 0), 1, TEST_CHANNELS_LAST, F16,
+     .has_epilogue = true, .kind = TRANSPOSED_AT_RUN_TIME},
+    {"fp32 phases", 1, 32, 9, 9, 24, SQUARE(3, 2), 1, TEST_CHANNELS_LAST, .kind = TRANSPOSED},
+};
+
 static const conv_case depthwise_training_cases[] = {
     {"transposed", 2, 22, 7, 6, 22, SQUARE(3, 2), 22, TEST_CHANNELS_LAST, F16, .has_epilogue = true,
      .kind = TRANSPOSED_AT_RUN_TIME},
@@ -63,6 +74,7 @@ static const conv_case gradient_cases[] = {
      .kind = GRADIENT},
     {"fp32", 2, 21, 20, 20, 35, SQUARE(1, 1), 1, TEST_CHANNELS_LAST, .kind = GRADIENT},
     {"tf32", 1, 3, 11, 10, 16, SQUARE(3, 2), 1, TEST_DENSE, .allows_tf32 = true, .kind = GRADIENT},
+    {"depthwise of 48", 2, 48, 15, 9, 48, SQUARE(3, 1), 48, TEST_CHANNELS_LAST, F16, .kind = GRADIENT},
     {"depthwise", 5, 75, 15, 14, 75, SQUARE(3, 2), 75, TEST_CHANNELS_LAST, F16, .has_epilogue = true, .kind = GRADIENT},
 };
 
@@ -70,6 +82,9 @@ static const conv_case aligned_gradient_cases[] = {
     {"long", 4, 24, 23, 21, 200, SQUARE(3, 2), 1, TEST_CHANNELS_LAST, F16, .has_epilogue = true, .kind = GRADIENT},
     {"groups", 1, 80, 9, 8, 48, WINDOW(3, 2, 2, 2, 1, 0, 2, 1), 2, TEST_CHANNELS_LAST, .dtype = CONVOY_BFLOAT16,
      .kind = GRADIENT},
+    {"groups of 4", 2, 128, 9, 10, 128, SQUARE(3, 1), 32, TEST_CHANNELS_LAST, F16, .has_epilogue = true,
+     .kind = GRADIENT},
+    {"uneven narrow groups", 2, 48, 9, 10, 72, SQUARE(3, 2), 6, TEST_CHANNELS_LAST, F16, .kind = GRADIENT},
 };
 
 static const conv_case depthwise_cases[] = {
@@ -87,9 +102,11 @@ static int add_operator(test_graph *g, int x, const conv_case *c) {
                             c->window.taps[1]};
     int weights = c->kind == TRANSPOSED ? test_constant(g, c->dtype, 1, 4, dims) : test_input(g, c->dtype, 4, dims);
     cv_op op = {.kind = CV_OP_CONV, .conv = {c->window, c->groups, is_transposed, {is_transposed}}};
-    return cv_build_node(
-        &g->builder, &op,
-        CV_VALUES(x, weights, c->kind == RUN_TIME_WEIGHTS ? test_input(g, CONVOY_FLOAT32, 1, &c->outputs) : CV_NONE));
+    return cv_build_node(&g->builder, &op,
+                         CV_VALUES(x, weights,
+                                   c->kind != TRANSPOSED && c->outputs % 8 == 0
+                                       ? test_input(g, CONVOY_FLOAT32, 1, &c->outputs)
+                                       : CV_NONE));
 }
 
 static int add_conv(test_graph *g, const conv_case *c) {
@@ -256,6 +273,7 @@ void test_add_tensor_cases(test_suite *suite, int most_configs) {
     add_dense(suite, options);
     add_picture(suite, 3, 2, options);
     add_picture(suite, 5, 1, options);
+    add_table(suite, aligned_training_cases, CV_COUNT(aligned_training_cases), options);
     add_sources(suite, options);
     add_sinks(suite, options);
     add_shortcuts(suite, options);
@@ -265,6 +283,8 @@ void test_add_tensor_cases(test_suite *suite, int most_configs) {
     add_dense(suite, options);
     options.may_not_apply = false;
     add_shortcuts(suite, options);
-    options.solver = "gradient_warpgroup";
+    options.most_configs *= 3; // for the several ways with weights
+    add_table(suite, aligned_training_cases, CV_COUNT(aligned_training_cases), options);
+    options.most_configs = most_configs, options.solver = "gradient_warpgroup";
     add_table(suite, aligned_gradient_cases, CV_COUNT(aligned_gradient_cases), options);
 }

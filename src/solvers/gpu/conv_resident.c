@@ -60,6 +60,7 @@ static bool describe(const cv_problem *problem, resident_conv *conv) {
     else if (problem->node_count == 2 ? !describe_fusion(problem, conv) : !cv_tile_describe(problem, 0, &conv->tile))
         return false;
     rearrange(conv);
+    conv->tile.weights = cv_filter_lies_along(&conv->tile.stage, conv->tile.operand);
     if (conv->shortcut_steps && conv->tile.stage.swapped) return false; // the two would number their pixels differently
     const cv_stage *s = &conv->tile.stage.sizes;
     // A picture's few channels fill half a chunk, and an even stride lets two neighbouring pixels share one.
@@ -179,6 +180,7 @@ static cv_block_work count_work(const resident_conv *conv, const layout *l) {
     work.rounds = (double)cv_divide_up(l->patches, l->patch_blocks);
     work.registers = l->registers, work.shared_bytes = l->shared_bytes;
     work.weight_bytes = 1024.0 * warps * steps * t->tiles + (conv->tile.source ? l->fused_bytes : 0);
+    if (conv->tile.weights == CV_ALONG_OUTPUTS) work.weight_bytes *= 2; // in smaller loads
     work.chain = 2 * steps;
     work.multiplies = work.chain * t->rows * t->tiles * conv->tile.multiplies;
     work.instructions += fetches * (l->buffers              ? 1

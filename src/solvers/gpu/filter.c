@@ -37,6 +37,18 @@ cv_filter cv_filter_of_depthwise(const cv_staged_node *stage, int row_channels) 
     return filter;
 }
 
+int cv_filter_lies_along(const cv_staged_node *stage, convoy_dtype operand) {
+    const cv_value *weights = weights_of(stage);
+    const cv_filter f = cv_filter_of(stage);
+    if (weights->constant || weights->tensor.dtype != operand || operand == CONVOY_FLOAT32 ||
+        (f.output_step != 1 && f.channel_step != 1))
+        return CV_PACKED;
+    const int64_t steps =
+        f.group_step | f.row_step | f.column_step | (f.output_step == 1 ? f.channel_step : f.output_step);
+    if ((steps | f.outputs | f.channels | weights->offset) % 8) return CV_PACKED;
+    return f.output_step == 1 ? CV_ALONG_OUTPUTS : CV_ALONG_CHANNELS;
+}
+
 // A packing's numbers.
 typedef struct packing_numbers {
     cv_filter filter;

@@ -10,6 +10,9 @@ cv_filter cv_filter_of(const cv_staged_node *stage);
 // A depthwise stage's weights as floats: for each phase and tap, a row of `row_channels`, which is a multiple of 4.
 cv_filter cv_filter_of_depthwise(const cv_staged_node *stage, int row_channels);
 
+// How a kernel could read the stage's weights where they lie; CV_PACKED if it cannot, or if they are constant.
+int cv_filter_lies_along(const cv_staged_node *stage, convoy_dtype operand);
+
 // Constant weights are packed once, by the host. Others are packed into a workspace by a launch that this appends, so
 // it is called before the launch that reads them is added.
 convoy_status cv_filter_pack(const cv_problem *problem, const cv_staged_node *stage, const cv_filter *filter,

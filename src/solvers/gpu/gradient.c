@@ -4,7 +4,7 @@
 #include "solvers/work.h"
 
 bool cv_gradient_describe(const cv_problem *problem, cv_gradient *g) {
-    *g = (cv_gradient){.problem = problem};
+    *g = (cv_gradient){.problem = problem, .merged = 1};
     if (!cv_stage_describe_gradient(problem->graph, cv_problem_node(problem, 0), &g->stage, &g->sizes.dy)) return false;
     g->sizes.stage = g->stage.sizes;
     return g->sizes.stage.groups <= 65535;
@@ -33,9 +33,9 @@ convoy_status cv_gradient_add_launch(const cv_gradient *g, const char *name, cv_
 
 void cv_gradient_bind_inputs(const cv_gradient *g, bool has_periods, cv_recipe_launch *launch) {
     const cv_stage *s = &g->sizes.stage;
-    cv_stage_bind_input(&g->stage, has_periods ? s->channels : 0, launch);
-    cv_stage_define_access(g->stage.graph, "DY_ACCESS", g->stage.node->inputs[1], has_periods ? s->out_channels : 0,
-                           launch);
+    cv_stage_bind_input(&g->stage, has_periods ? s->channels * g->merged : 0, launch);
+    cv_stage_define_access(g->stage.graph, "DY_ACCESS", g->stage.node->inputs[1],
+                           has_periods ? s->out_channels * g->merged : 0, launch);
     launch->arguments[CV_AT_DY] = cv_reads(g->stage.node->inputs[1]);
 }
 
@@ -71,12 +71,12 @@ bool cv_gradient_describe_rows(const cv_problem *problem, cv_gradient *g) {
 
 convoy_status cv_gradient_finish_rows(const cv_gradient *g, const cv_block_work *work, cv_recipe *recipe,
                                       cv_recipe_launch *launch) {
-    int groups = g->sizes.stage.groups, splits = g->sizes.splits;
+    int groups = g->sizes.stage.groups / g->merged, splits = g->sizes.splits;
     launch->geometry =
         (cv_geometry){{(int64_t)work->blocks / groups / splits, splits, groups}, work->threads, work->shared_bytes};
     cv_gpu_define(launch, "IS_SPLIT", splits > 1);
     cv_gpu_define_type(launch, "OPERAND", g->stage.node->op.operand_dtype);
-    cv_gradient_bind_inputs(g, groups > 1, launch);
+    cv_gradient_bind_inputs(g, g->sizes.stage.groups > 1, launch);
     bind_output(g, launch);
     if (splits == 1) return CONVOY_OK;
     for (int i = 0; i < CV_STAGE_OPERANDS; i++) launch->arguments[CV_AT_OPERANDS + i] = cv_reads(CV_NONE);

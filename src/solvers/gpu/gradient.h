@@ -12,6 +12,7 @@ typedef struct cv_gradient {
     const cv_problem *problem;
     cv_staged_node stage;
     cv_gradient_sizes sizes;
+    int merged; // groups that are summed as one; see CV_MERGE_GROUPS
 } cv_gradient;
 
 bool cv_gradient_describe(const cv_problem *problem, cv_gradient *g);

@@ -3,7 +3,6 @@
 #include "solvers/gpu/gradient.h"
 
 enum { COUNT = CV_GRADIENT_NUMBERS, RUNS, ROWS, COLUMNS };
-enum { DEPTHWISE_THREADS = 128 };
 
 static const float cost_weights[CV_COST_TERMS] = {1.5F, 0.5F, 0.4F, 0, 0, 0, 0, 0.4F, 0, 0, 0.5F, 0, 0, 0, 0, 0.1F};
 
@@ -14,7 +13,8 @@ static bool describe(const cv_problem *problem, cv_gradient *g) {
 
 static cv_block_work lay_out(cv_gradient *g, const int *numbers) {
     const cv_stage *s = &g->sizes.stage;
-    int count = numbers[COUNT], channels = numbers[RUNS] * count, slots = DEPTHWISE_THREADS / numbers[RUNS],
+    int threads = numbers[RUNS] % 3 ? 128 : 96;
+    int count = numbers[COUNT], channels = numbers[RUNS] * count, slots = threads / numbers[RUNS],
         taps = s->taps_y * s->taps_x;
     int outputs = numbers[ROWS] * numbers[COLUMNS],
         loads = cv_stage_loads(s, numbers[ROWS], numbers[COLUMNS]) + outputs;
@@ -27,23 +27,24 @@ static cv_block_work lay_out(cv_gradient *g, const int *numbers) {
     double rounds = (double)g->sizes.share / slots;
     return (cv_block_work){.blocks = (double)(blocks * g->sizes.splits),
                            .rounds = rounds,
-                           .threads = DEPTHWISE_THREADS,
+                           .threads = threads,
                            .registers = 32 + taps * count + loads * bytes / 4,
-                           .shared_bytes = DEPTHWISE_THREADS * taps * count * 4,
+                           .shared_bytes = threads * taps * count * 4,
                            .instructions =
                                30 + loads * (3 + count) + outputs * taps * count + 3 * taps * count / rounds,
                            .shared_clocks = loads * (bytes + 4),
-                           .read_bytes = (double)DEPTHWISE_THREADS * loads * bytes,
+                           .read_bytes = (double)threads * loads * bytes,
                            .written_bytes = 4 * taps * channels / rounds};
 }
 
 static convoy_status list_configs(const cv_problem *problem, cv_config_list *configs) {
     static const int shapes[][4] = {{2, 16, 2, 1}, {2, 16, 7, 1}, {2, 32, 7, 2}, {4, 8, 7, 1},
-                                    {4, 16, 7, 1}, {4, 8, 4, 2},  {4, 16, 2, 2}};
+                                    {4, 16, 7, 1}, {4, 8, 4, 2},  {4, 16, 2, 2}, {2, 24, 7, 2},
+                                    {4, 12, 7, 2}, {4, 24, 4, 2}, {4, 12, 4, 2}};
     cv_gradient g;
     if (!describe(problem, &g)) return CONVOY_OK;
     for (int i = 0; i < (problem->general ? 1 : CV_COUNT(shapes)); i++)
-        for (int stacked = problem->general ? 8 : 1, splits = 0; stacked <= 8; stacked *= 2) {
+        for (int stacked = problem->general ? 8 : 1, splits = 0; stacked <= 8; stacked += 1 + stacked / 4) {
             cv_config config = {.numbers = {stacked, shapes[i][0], shapes[i][1], shapes[i][2], shapes[i][3]}};
             cv_block_work work = lay_out(&g, config.numbers);
             if (g.sizes.splits != splits) CV_TRY(cv_gradient_offer(&g, &work, true, cost_weights, config, configs));

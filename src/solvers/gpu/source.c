@@ -7,16 +7,20 @@ convoy_status cv_gpu_add_launch(const cv_problem *problem, cv_recipe *recipe, co
                                 size_t sizes_bytes, size_t word_bytes, cv_recipe_launch **launch) {
     CV_TRY(cv_recipe_add_launch(recipe, sizes, sizes_bytes, launch));
     (*launch)->kernel_name = name;
-    if (problem->general) return CONVOY_OK;
-    cv_text *defines = &(*launch)->defines;
-    cv_text_append(defines, "#define CV_SIZES {");
-    for (size_t i = 0; i < sizes_bytes / word_bytes; i++) {
-        int64_t word = cv_load_integer(sizes, word_bytes == 4 ? CONVOY_INT32 : CONVOY_INT64, (int64_t)i);
+    if (!problem->general) cv_gpu_define_words(*launch, "CV_SIZES", sizes, sizes_bytes, word_bytes);
+    return CONVOY_OK;
+}
+
+void cv_gpu_define_words(cv_recipe_launch *launch, const char *name, const void *words, size_t bytes,
+                         size_t word_bytes) {
+    cv_text *defines = &launch->defines;
+    cv_text_append(defines, "#define %s {", name);
+    for (size_t i = 0; i < bytes / word_bytes; i++) {
+        int64_t word = cv_load_integer(words, word_bytes == 4 ? CONVOY_INT32 : CONVOY_INT64, (int64_t)i);
         // The lowest integer has no literal.
         cv_text_append(defines, word == INT64_MIN ? "%" PRId64 "-1," : "%" PRId64 ",", word + (word == INT64_MIN));
     }
     cv_text_append(defines, "}\n");
-    return CONVOY_OK;
 }
 
 void cv_gpu_define(cv_recipe_launch *launch, const char *name, int64_t number) {

@@ -10,6 +10,9 @@ convoy_status cv_gpu_add_launch(const cv_problem *problem, cv_recipe *recipe, co
                                 size_t sizes_bytes, size_t word_bytes, cv_recipe_launch **launch);
 
 void cv_gpu_define(cv_recipe_launch *launch, const char *name, int64_t number);
+// The initialiser of a struct that holds only integers of one size.
+void cv_gpu_define_words(cv_recipe_launch *launch, const char *name, const void *words, size_t bytes,
+                         size_t word_bytes);
 void cv_gpu_define_type(cv_recipe_launch *launch, const char *name, convoy_dtype dtype);
 
 // Defines NAME(operand), an expression for the formula's result, in which operand(i) must give operand i as cv_widen

@@ -106,11 +106,14 @@ convoy_status cv_tile_add_launch(const cv_problem *problem, const cv_tile_conv *
                                  cv_recipe_launch **launch) {
     const cv_stage *s = &conv->stage.sizes;
     int period = s->groups > 1 ? s->out_channels : 0;
-    cv_argument weights;
-    CV_TRY(cv_filter_pack(problem, &conv->stage, filter, conv->operand, recipe, &weights));
+    cv_argument weights = cv_reads(conv->stage.node->inputs[CV_CONV_WEIGHTS]);
+    if (conv->weights == CV_PACKED)
+        CV_TRY(cv_filter_pack(problem, &conv->stage, filter, conv->operand, recipe, &weights));
     CV_TRY(cv_gpu_add_launch(problem, recipe, name, sizes, sizes_bytes, sizeof(int), launch));
     (*launch)->is_reversible = true;
     cv_gpu_define_type(*launch, "OPERAND", conv->operand);
+    cv_gpu_define(*launch, "WEIGHTS", conv->weights);
+    if (!problem->general) cv_gpu_define_words(*launch, "FILTER", filter, sizeof *filter, sizeof(int));
     cv_stage_bind_weights(&conv->stage, weights, *launch);
     cv_stage_bind_input(conv->source ? conv->source : &conv->stage, input_period(conv), *launch);
     cv_stage_bind_output(conv->sink ? conv->sink : &conv->stage, period, *launch);
@@ -141,6 +144,6 @@ void cv_tile_define(const cv_tile_conv *conv, const cv_tiling *tiling, cv_recipe
 
 convoy_status cv_tile_offer(const cv_tile_conv *conv, const cv_block_work *work, const float *cost_weights,
                             cv_config config, cv_config_list *configs) {
-    config.microseconds = cv_filter_microseconds(&conv->stage);
+    config.microseconds = conv->weights == CV_PACKED ? cv_filter_microseconds(&conv->stage) : 0;
     return cv_gpu_offer(conv->target, work, conv->least_bytes, cost_weights, config, configs);
 }

@@ -31,6 +31,7 @@ typedef struct cv_tile_conv {
     int operand_bytes;
     int multiplies;     // matrix instructions for each product: 3 when tf32 ones must add up to fp32 accuracy
     int pixel_channels; // the channels of one tap in the packed weights, padded with zeros
+    int weights;        // how the kernel finds them: CV_PACKED, unless the solver changes it
     int tiles;          // of 16 output channels, in one group
     bool is_chunked;    // the input is of the operand type, and its chunks are aligned
     bool has_squares;   // a row is 16 pixels, and not 8
