@@ -80,12 +80,21 @@ typedef struct fetcher {
     int64_t bytes; // for each step
 } fetcher;
 
+// Brings a quarter of one step's weights into the first-level cache. A tile's load would wait for them, and hold up the
+// product that follows.
+INLINE void fetch_weights(const float *step, int quarter, int vectors) {
+    const int lines = TILE_ROWS / 4 * vectors;
+    UNROLLED for (int i = quarter * lines; i < (quarter + 1) * lines; i++)
+        __builtin_prefetch(step + i * CV_CPU_LINE_FLOATS);
+}
+
 // Tiles 0 to 3 are the sums, 4 and 5 the pixels, and 6 and 7 the weights.
 INLINE void sum_strips(tile_unit *unit, const product *job, const layout *l, const strip *x, const float *bias,
                        fetcher *shared, backlog *b, int strips, int vectors) {
     const int64_t width = (int64_t)vectors * LANES, pixel_step = job->x.pixel_step, depth = l->depth;
     const float *weights = bias + width, *first = x[0].x, *second = x[1].x;
     const float *halfway = weights + (l->steps + 1) / 2 * depth * width;
+    const bool streams = l->steps >= 12; // fewer steps of weights stay in the first-level cache
     fetcher ahead = *shared;
     LOAD_TILE(unit, 0, bias, 0);
     if (vectors > 1) LOAD_TILE(unit, 1, bias + LANES, 0);
@@ -99,11 +108,15 @@ INLINE void sum_strips(tile_unit *unit, const product *job, const layout *l, con
                     LOAD_TILE(unit, 4, first + k, pixel_step);
                     LOAD_TILE(unit, 6, weights, width);
                     MULTIPLY_TILES(unit, 0, 4, 6);
+                    if (streams) fetch_weights(weights + 2 * depth * width, 0, vectors);
                     if (vectors > 1) LOAD_TILE(unit, 7, weights + LANES, width);
                     if (vectors > 1) MULTIPLY_TILES(unit, 1, 4, 7);
+                    if (streams) fetch_weights(weights + 2 * depth * width, 1, vectors);
                     if (strips > 1) LOAD_TILE(unit, 5, second + k, pixel_step);
                     if (strips > 1) MULTIPLY_TILES(unit, 2, 5, 6);
+                    if (streams) fetch_weights(weights + 2 * depth * width, 2, vectors);
                     if (strips > 1 && vectors > 1) MULTIPLY_TILES(unit, 3, 5, 7);
+                    if (streams) fetch_weights(weights + 2 * depth * width, 3, vectors);
                     for (int64_t left = ahead.bytes; left > 0 && ahead.next < ahead.end; left -= LINE_BYTES)
                         __builtin_prefetch(ahead.next, 0, 2), ahead.next += LINE_BYTES;
                     weights += depth * width;
