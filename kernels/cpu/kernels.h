@@ -63,7 +63,8 @@ typedef struct cv_cpu_statistics {
     cv_formula formula;
     int operand_count, totals_pointer;
     convoy_dtype dtypes[CV_CPU_VIEWS];
-    bool is_affine; // in place of the formula: times operand 1, plus operand 2, which are the same for a slab's members
+    bool is_affine; // the formula only multiplies by and adds what is the same for a slab's members: see
+                    // cv_cpu_affine_step
     bool side_by_side, only_measures; // vectors run across the sets, and not along the members
     cv_cpu_nest kept, reduced;        // without these two:
     cv_cpu_axis sets, members;
@@ -71,6 +72,12 @@ typedef struct cv_cpu_statistics {
     int64_t inner_pieces; // the size of the kept loops that lie within `sets`
     int64_t piece_sets, slab_members, pieces, slabs, shares, tasks;
 } cv_cpu_statistics;
+
+// Of a sum or product in an affine formula, the argument that is an operand or a constant, and is not operand 0.
+static inline int cv_cpu_affine_step(const cv_formula *formula, const cv_term *term) {
+    const cv_term *first = &formula->terms[term->args[0]];
+    return cv_term_arity(first->kind) || cv_term_is_operand(first, 0);
+}
 
 enum { CV_CPU_SCAN_COLUMNS = 256 };
 

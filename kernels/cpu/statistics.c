@@ -341,11 +341,21 @@ static void sum_exponentials(piece *p, change how, const float *centres, cv_cpu_
 
 static void write_affine_slab(piece *p, const float *means, const float *scales) {
     const cv_cpu_statistics *s = p->s;
-    _Alignas(64) float factors[SETS], shifts[SETS];
-    for (int view = 1; view <= 2; view++) {
-        block operand = slab_of(p, view);
-        cv_copy_block(float_rows(view == 1 ? factors : shifts, 0), s->side_by_side ? operand : swapped(operand), 1,
-                      p->sets);
+    _Alignas(64) float factors[SETS], shifts[SETS], steps[SETS];
+    const cv_term *terms = s->formula.terms;
+    for (int64_t i = 0; i < p->sets; i++) factors[i] = 1, shifts[i] = 0;
+    // From the outermost term in, the formula is `factors` times the term at hand, plus `shifts`.
+    for (const cv_term *term = &terms[s->formula.count - 1]; cv_term_arity(term->kind);) {
+        const int side = cv_cpu_affine_step(&s->formula, term);
+        const cv_term *step = &terms[term->args[side]];
+        block from = {(void *)&step->real, CONVOY_FLOAT32, 0, 0};
+        if (step->kind == CV_TERM_OPERAND) from = slab_of(p, step->args[0]);
+        cv_copy_block(float_rows(steps, 0), s->side_by_side ? from : swapped(from), 1, p->sets);
+        if (term->kind == CV_TERM_MUL)
+            for (int64_t i = 0; i < p->sets; i++) factors[i] *= steps[i];
+        else
+            for (int64_t i = 0; i < p->sets; i++) shifts[i] += factors[i] * steps[i];
+        term = &terms[term->args[!side]];
     }
     for (int64_t i = 0; i < p->sets; i++) factors[i] *= scales[i];
     block y = slab_of(p, s->operand_count), to = has_float_rows(p, y) ? y : float_rows(p->buffer, p->width);

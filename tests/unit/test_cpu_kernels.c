@@ -250,6 +250,30 @@ static void long_statistics(test_graph *g) {
     cv_build_node(&g->builder, &op, 1, &x);
 }
 
+// Scales and shifts in any order, by constants and by operands that vary with the group, the channel or the element.
+static void affine_statistics(test_graph *g) {
+    const int64_t dims[] = {2, 3, PICK(g, 1, 4), 5, PICK(g, 7, 40)};
+    test_normalize(g, test_input(g, F32, 5, dims), CV_STANDARDIZE, 28);
+    cv_formula *formula = cv_graph_allocate(&g->graph, sizeof *formula);
+    int *inputs = cv_graph_allocate(&g->graph, CV_MAX_OPERANDS * sizeof *inputs);
+    assert_true(formula && inputs);
+    cv_node *node = test_last_node(g);
+    inputs[0] = node->inputs[0], node->inputs = inputs, node->input_count = 1, node->op.formula = formula;
+    *formula = (cv_formula){1, {{.kind = CV_TERM_OPERAND}}};
+    for (int64_t left = between(g, 1, 4); left; left--) {
+        const int last = formula->count - 1, side = (int)between(g, 0, 1);
+        cv_term step = {.kind = CV_TERM_CONSTANT, .real = 0.75F};
+        if (between(g, 0, 2)) {
+            step = (cv_term){.kind = CV_TERM_OPERAND, .args = {node->input_count}};
+            inputs[node->input_count++] =
+                test_input(g, F32, CV_DIMS(1, 3, PICK(g, 1, dims[2]), 1, PICK(g, 1, 1, 1, dims[4])));
+        }
+        formula->terms[formula->count++] = step;
+        formula->terms[formula->count++] =
+            (cv_term){.kind = (cv_term_kind)PICK(g, CV_TERM_ADD, CV_TERM_MUL), .args = {last + side, last + !side}};
+    }
+}
+
 static void conditions(test_graph *g) {
     cv_expression e = {.builder = &g->builder};
     const int64_t dims[] = {between(g, 1, 5), PICK(g, 1, 7, 32, 700)};
@@ -413,6 +437,7 @@ int main(int argc, char **argv) {
                                        FAMILY(narrow_chains, "cpu_direct"),
                                        FAMILY(statistics, "cpu_statistics"),
                                        FAMILY(long_statistics, "cpu_statistics"),
+                                       FAMILY(affine_statistics, "cpu_statistics"),
                                        FAMILY(conditions, "cpu_pointwise"),
                                        FAMILY(copies, "cpu_pointwise"),
                                        FAMILY(resamplings, "cpu_resample"),

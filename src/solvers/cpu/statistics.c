@@ -71,13 +71,17 @@ static void divide(cv_cpu_statistics *s, bool can_share, int threads) {
 // As in a group or an instance normalisation.
 static bool is_affine(const cv_cpu_statistics *s) {
     const cv_formula *f = &s->formula;
-    if (s->normalization != CV_STANDARDIZE || s->operand_count != 3 || s->members.steps[1] || s->members.steps[2])
-        return false;
-    const cv_term *sum = &f->terms[f->count - 1];
-    if (sum->kind != CV_TERM_ADD || !cv_term_is_operand(&f->terms[sum->args[1]], 2)) return false;
-    const cv_term *product = &f->terms[sum->args[0]];
-    return product->kind == CV_TERM_MUL && cv_term_is_operand(&f->terms[product->args[0]], 0) &&
-           cv_term_is_operand(&f->terms[product->args[1]], 1);
+    if (s->normalization != CV_STANDARDIZE || !f->count) return false;
+    for (int i = 1; i < s->operand_count; i++)
+        if (s->members.steps[i]) return false;
+    const cv_term *term = &f->terms[f->count - 1];
+    while ((term->kind == CV_TERM_ADD || term->kind == CV_TERM_MUL) && cv_dtype_is_float(term->dtype)) {
+        const int side = cv_cpu_affine_step(f, term);
+        const cv_term *step = &f->terms[term->args[side]];
+        if (cv_term_arity(step->kind) || cv_term_is_operand(step, 0)) return false;
+        term = &f->terms[term->args[!side]];
+    }
+    return cv_term_is_operand(term, 0);
 }
 
 static convoy_status write_recipe(const cv_problem *problem, const cv_config *config, cv_recipe *recipe) {
