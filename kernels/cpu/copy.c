@@ -47,21 +47,26 @@ INLINE void convert_rows(block to, block from, int64_t rows, int64_t columns) {
     }
 }
 
+INLINE void transpose_square(block to, block from, int height, int width) {
+    vec square[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) square[i] =
+        i < width ? load_as_floats(element_at(from.data, from.dtype, i * from.column_step), from.dtype, height)
+                  : (vec){0};
+    transpose(square);
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        if (i < height) store_floats_as(element_at(to.data, to.dtype, i * to.row_step), to.dtype, square[i], width);
+    }
+}
+
 // The target has its columns side by side, and the source its rows.
 INLINE void convert_transposed(block to, block from, int64_t rows, int64_t columns) {
-    int64_t to_size = size_of(to.dtype), from_size = size_of(from.dtype);
     for (int64_t r = 0; r < rows; r += LANES) {
         for (int64_t c = 0; c < columns; c += LANES) {
             int height = lanes_of(rows - r), width = lanes_of(columns - c);
-            const char *in = (char *)from.data + (r + c * from.column_step) * from_size;
-            char *out = (char *)to.data + (r * to.row_step + c) * to_size;
-            vec square[LANES];
-            UNROLLED for (int i = 0; i < LANES; i++) square[i] =
-                i < width ? load_as_floats(in + i * from.column_step * from_size, from.dtype, height) : (vec){0};
-            transpose(square);
-            UNROLLED for (int i = 0; i < LANES; i++) {
-                if (i < height) store_floats_as(out + i * to.row_step * to_size, to.dtype, square[i], width);
-            }
+            if (height == LANES && width == LANES)
+                transpose_square(block_from(to, r, c), block_from(from, r, c), LANES, LANES);
+            else
+                transpose_square(block_from(to, r, c), block_from(from, r, c), height, width);
         }
     }
 }
@@ -72,6 +77,12 @@ static void repeat_columns(block to, block from, int64_t rows, int64_t columns) 
         for (int64_t c = 0; c < columns; c += LANES)
             store_part((float *)to.data + r * to.row_step + c, value, lanes_of(columns - c));
     }
+}
+
+// Such as the halves of boxes, for which a masked vector would be many times slower.
+static void copy_pairs(block to, block from, int64_t rows) {
+    for (int64_t r = 0; r < rows; r++)
+        memcpy((float *)to.data + r * to.row_step, (float *)from.data + r * from.row_step, 2 * sizeof(float));
 }
 
 // Pictures have so few channels, and channel shuffles so few groups, that a transposition would move mostly nothing.
@@ -102,7 +113,9 @@ static void widen_and_interleave_three(float *to, block from, int64_t pixels) {
 static bool copy_vectors(block to, block from, int64_t rows, int64_t columns) {
     if (to.column_step != 1 || !cv_dtype_is_float(to.dtype)) return false;
     if (to.dtype == CONVOY_FLOAT32 && from.dtype == CONVOY_FLOAT32) {
-        if (from.column_step == 1)
+        if (from.column_step == 1 && columns == 2)
+            copy_pairs(to, from, rows);
+        else if (from.column_step == 1)
             convert_rows(as_floats(to), as_floats(from), rows, columns);
         else if (from.column_step == 0)
             repeat_columns(to, from, rows, columns);
@@ -112,7 +125,7 @@ static bool copy_vectors(block to, block from, int64_t rows, int64_t columns) {
             interleave(to.data, from.data, 2, from.column_step, rows);
         else if (from.row_step == 1 && rows == 3 && from.column_step == 3)
             separate_three(to.data, from.data, to.row_step, columns);
-        else if (from.row_step == 1)
+        else if (from.row_step == 1 && columns > 4 && rows > 3) // fewer are quicker one by one
             convert_transposed(as_floats(to), as_floats(from), rows, columns);
         else
             return false;

@@ -1,7 +1,7 @@
 // The commonest depthwise convolution, 3x3: nine weights stay in registers while the window slides along the rows.
 #include "kernels/cpu/layer.h"
 
-enum { MAX_ROWS = SUM_REGISTERS > 12 ? 2 : 1, MAX_INPUT_ROWS = 2 * MAX_ROWS + 1 };
+enum { MAX_ROWS = 2, MAX_INPUT_ROWS = 2 * MAX_ROWS + 1 }; // two rows at once hide the latency of their sums
 
 // What a variant is built for.
 typedef struct variant {

@@ -49,6 +49,7 @@ typedef struct product {
     bool bfloat;
     const float *bias; // or null
     const float *weights;
+    int64_t weights_step;  // from one row to the next, if each has its own
     const float *upcoming; // null, or weights that are needed next, and are fetched meanwhile
     int64_t upcoming_floats;
     sink to;

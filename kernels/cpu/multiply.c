@@ -3,7 +3,7 @@
 
 // How far a product has come. Outputs advance evenly; inputs jump at the end of each row.
 typedef struct cursor {
-    const float *x;
+    const float *x, *weights;
     int64_t columns_left, row_jump;
     sink to;
     const char *upcoming;
@@ -33,7 +33,7 @@ INLINE vec broadcast(const float *word) {
 }
 
 INLINE void sum_tile(vec *sums, const product *job, const float *const *x, cursor *at, tile_shape shape, bool bfloat) {
-    const float *weights = job->weights;
+    const float *weights = at->weights;
     const char *upcoming = at->upcoming;
     for (int64_t plane = 0; plane < job->taps[0]; plane++) {
         for (int64_t row = 0; row < job->taps[1]; row++) {
@@ -112,7 +112,8 @@ static bool is_even(grid g, int64_t columns) { return !g.data || g.row_step == c
 
 void cv_multiply(const product *job) {
     int64_t vectors = cv_divide_up(job->channels, LANES);
-    int64_t rows_at_once = is_even(job->to.y, job->columns) && is_even(job->to.addend, job->columns) ? job->rows : 1;
+    bool joins_rows = !job->weights_step && is_even(job->to.y, job->columns) && is_even(job->to.addend, job->columns);
+    int64_t rows_at_once = joins_rows ? job->rows : 1;
     // Tiles of two sizes, one pixel apart, so that none is left short.
     int64_t pixels = rows_at_once * job->columns, tiles = cv_divide_up(pixels, TILE_PIXELS(vectors));
     int64_t smaller = pixels / tiles, larger_tiles = pixels % tiles;
@@ -120,12 +121,12 @@ void cv_multiply(const product *job) {
 
     cursor at = {.row_jump = job->x.row_step - job->columns * job->x.pixel_step,
                  .upcoming = (const char *)(job->upcoming ? job->upcoming : job->weights)};
-    int64_t steps = tiles * job->rows / rows_at_once * job->taps[0] * job->taps[1] * job->taps[2] * job->depth;
+    int64_t steps = tiles * (joins_rows ? 1 : job->rows) * job->taps[0] * job->taps[1] * job->taps[2] * job->depth;
     if (job->upcoming && steps)
         at.upcoming_step = cv_smaller(cv_divide_up(job->upcoming_floats * (int64_t)sizeof(float), steps),
                                       lines_fetched((int)vectors) * LINE_BYTES);
     for (int64_t row = 0; row < job->rows; row += rows_at_once) {
-        at.x = job->x.data + row * job->x.row_step;
+        at.x = job->x.data + row * job->x.row_step, at.weights = job->weights + row * job->weights_step;
         at.columns_left = job->columns;
         at.to = sink_from(job->to, row, 0, 0);
         if (larger_tiles) by_pixels[smaller](job, &at, larger_tiles);

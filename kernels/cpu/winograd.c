@@ -128,20 +128,18 @@ typedef struct panel_job {
 static void multiply_by_transformed(const panel_job *p, int64_t positions) {
     static const cv_cpu_finish plain = {0};
     int64_t depth = p->w->layer.inputs, floats = depth * p->width;
-    product job = {.rows = 1,
-                   .columns = p->tiles,
-                   .channels = p->width,
-                   .taps = {1, 1, 1},
-                   .depth = depth,
-                   .depth_step = 1,
-                   .upcoming_floats = floats,
-                   .to.finish = &plain};
-    for (int64_t position = 0; position < positions; position++) {
-        job.x = (grid){p->inputs + position * p->w->input_step, 0, cv_round_up(depth, LANES)};
-        job.to.y = (grid){p->sums + position * p->w->sums_step, 0, p->width};
-        job.weights = p->weights + position * floats, job.upcoming = job.weights + floats;
-        cv_multiply(&job);
-    }
+    cv_multiply(&(product){.x = {p->inputs, p->w->input_step, cv_round_up(depth, LANES)},
+                           .rows = positions,
+                           .columns = p->tiles,
+                           .channels = p->width,
+                           .taps = {1, 1, 1},
+                           .depth = depth,
+                           .depth_step = 1,
+                           .weights = p->weights,
+                           .weights_step = floats,
+                           .upcoming = p->weights + floats,
+                           .upcoming_floats = positions * floats,
+                           .to = {.y = {p->sums, p->w->sums_step, p->width}, .finish = &plain}});
 }
 
 INLINE void add_weights(vec sums[GROUP], const float *x, vec weights) {

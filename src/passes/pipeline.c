@@ -27,6 +27,7 @@ static const step pipeline[] = {
     {.forward = cv_average_first},
     {.forward = cv_split_pools},
     {.forward = cv_average_last},
+    {.forward = cv_project_before_enlarging},
     // Formulas are made whole, brought next to a node that can absorb them, and absorbed.
     {.forward = cv_simplify_views},
     {.backward = cv_fuse_pointwise},

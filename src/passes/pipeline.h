@@ -17,6 +17,7 @@ cv_rule cv_crop_windows;
 cv_rule cv_fold_space_to_depth;
 cv_rule cv_average_first;
 cv_rule cv_average_last;
+cv_rule cv_project_before_enlarging;
 cv_rule cv_split_pools;
 cv_rule cv_hoist_pointwise;
 cv_rule cv_fold_affine;

@@ -283,6 +283,23 @@ typedef struct pass_case {
     double least_tolerance;
 } pass_case;
 
+// The enlarged part lies between two others, and the convolution has a folded scale and an activation.
+static int joined_with_enlarged(test_graph *g) {
+    int x = features(g, 48), small = test_pool(g, x, CV_MAXIMUM, cv_window_square(2, 2, 0));
+    int joined = cv_build_concat(B, 1, CV_VALUES(conv(g, x, 5, 1), test_upsample(g, small, 2), conv(g, x, 6, 3)));
+    return cv_build_unary(B, CV_TERM_TANH, batch_norm(g, conv(g, joined, 7, 1)));
+}
+
+static int groups_of_enlarged(test_graph *g) {
+    int x = features(g, 48), small = test_pool(g, x, CV_MAXIMUM, cv_window_square(2, 2, 0));
+    return test_conv(g, cv_build_concat(B, 1, CV_VALUES(x, test_upsample(g, small, 2))), 6, cv_window_square(1, 1, 0),
+                     3);
+}
+
+static void enlarges_the_fewer_channels(const test_graph *g) {
+    assert_int_equal(cv_node_output(&g->graph, find_node(g, CV_OP_RESAMPLE, 0), 0)->tensor.dims[1], 7);
+}
+
 #define CASE(function, ...)                                                                                            \
     { #function, function, .launches = __VA_ARGS__ }
 
@@ -316,6 +333,8 @@ static const pass_case cases[] = {
     CASE(projected_and_averaged, 2),
     CASE(averaged_and_projected, 3, .check_in_fp16 = averages_the_fewer_channels),
     CASE(pyramid, 4),
+    CASE(groups_of_enlarged, 4),
+    CASE(joined_with_enlarged, 6, .extra_on_cpu = 1, .check_on_cpu = enlarges_the_fewer_channels),
     CASE(dilated_past_the_picture, 1, .check_on_cpu = has_one_row_of_taps),
     CASE(large_maximum, 1, .extra_on_cpu = 1),
     CASE(one_formula_for_two, 2),
