@@ -36,7 +36,7 @@ template <class Access>
 CV_DEVICE void stage_chunk(char *to, const void *x, int offset, int step, int left) {
     if constexpr (copies_directly<Access>) {
         const int bytes = Access::is_ragged && left < chunk_channels ? left * (int)sizeof(OPERAND) : 16;
-        cv_copy_async(to, (const OPERAND *)x + (left > 0 ? offset : 0), left > 0 ? bytes : 0);
+        cv_copy_async(to, (const OPERAND *)x, offset, left > 0 ? bytes : 0);
     } else {
         put_input(to, load_chunk<Access>(x, offset, step, left, true));
     }
@@ -56,6 +56,11 @@ CV_DEVICE cv_pixel output_pixel(const cv_stage &s, unsigned number) {
     return {(int)(row / s.out_height), (int)(row % s.out_height), (int)(number % s.out_width), exists};
 }
 
+CV_DEVICE bool cv_is_padded(const cv_stage &s) {
+    return s.pad_y || s.pad_x || (s.out_height - 1) * s.stride_y + (s.taps_y - 1) * s.dilation_y >= s.height ||
+           (s.out_width - 1) * s.stride_x + (s.taps_x - 1) * s.dilation_x >= s.width;
+}
+
 // One thread's share of the input seen as a matrix. A row is an output pixel's window: the chunks of all its taps as
 // one list, so that any channel count wastes less than one chunk a tap. The thread has `items` rows, `spacing` apart.
 template <int items, int spacing>
@@ -70,11 +75,6 @@ struct window_rows {
         : s(stage), pixel_chunks((s.channels + chunk_channels - 1) / chunk_channels), by_pixel_chunks(pixel_chunks),
           by_taps_x(s.taps_x) {}
 
-    CV_DEVICE bool is_padded() const {
-        return s.pad_y || s.pad_x || (s.out_height - 1) * s.stride_y + (s.taps_y - 1) * s.dilation_y >= s.height ||
-               (s.out_width - 1) * s.stride_x + (s.taps_x - 1) * s.dilation_x >= s.width;
-    }
-
     // Rows past the end repeat the last one.
     CV_DEVICE void move_to(int first_pixel, int group) {
 #pragma unroll
@@ -84,7 +84,7 @@ struct window_rows {
             const int top = out.y * s.stride_y - s.pad_y, left = out.x * s.stride_x - s.pad_x;
             origins[i] = cv_offset(s.x, {out.image, top, left}, group * s.channels);
             cv_pin(origins[i]);
-            if (!is_padded()) continue;
+            if (!cv_is_padded(s)) continue;
             int bits = 0;
             for (int y = 0; y < s.taps_y; y++)
                 bits |= (unsigned)(top + y * s.dilation_y) < (unsigned)s.height ? 1 << y : 0;
@@ -99,13 +99,16 @@ struct window_rows {
     CV_DEVICE void copy(const void *x, int chunk, char *to, int pitch, int count = items) const {
         const int tap = by_pixel_chunks(chunk), channel = (chunk - tap * pixel_chunks) * chunk_channels;
         const int tap_y = by_taps_x(tap), tap_x = tap - tap_y * s.taps_x;
-        const int offset = cv_offset(s.x, {0, tap_y * s.dilation_y, tap_x * s.dilation_x}, channel);
-        const int left = tap_y >= s.taps_y ? 0 : s.channels % chunk_channels ? s.channels - channel : chunk_channels;
-        const unsigned needed = 1U << tap_y % 16 | 0x10000U << tap_x;
+        const int left = s.channels % chunk_channels ? s.channels - channel : chunk_channels;
+        // Pinned, or the compiler works these out again for each row. No row has all the bits that a tap past the last
+        // needs.
+        int offset = cv_offset(s.x, {0, tap_y * s.dilation_y, tap_x * s.dilation_x}, channel),
+            needed = tap_y < s.taps_y ? 1 << tap_y | 0x10000 << tap_x : -1;
+        cv_pin(offset), cv_pin(needed);
 #pragma unroll
         for (int i = 0; i < items; i++) {
             if (i == items - 1 && i >= count) break;
-            const bool inside = !is_padded() || !(needed & ~insides[i]);
+            const bool inside = cv_is_padded(s) ? !(needed & ~insides[i]) : needed >= 0;
             stage_chunk<X_ACCESS>(to + i * pitch, x, origins[i] + offset, s.x.channel, inside ? left : 0);
         }
     }

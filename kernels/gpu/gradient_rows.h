@@ -43,7 +43,7 @@ struct row_copy {
     static constexpr int dy_chunks = block_outputs / chunk_channels, x_chunks = block_columns / chunk_channels;
     static constexpr int own_dy = (dy_chunks + 7) / 8, own_x = (x_chunks + 7) / 8;
     const cv_gradient_sizes &g;
-    const int first_chunk = cv_thread() % 8, group, output, end;
+    const int first_chunk = cv_thread() & 7, group, output, end;
     int offsets[own_x], downs[own_x], acrosses[own_x], lefts[own_x];
 
     CV_DEVICE row_copy(const cv_gradient_sizes &sizes, const gradient_share<block_outputs, block_columns> &share)
@@ -60,31 +60,42 @@ struct row_copy {
         }
     }
 
+    // Pixels that lie evenly need no division to be found.
+    CV_DEVICE int offset_of(const cv_steps &steps, const cv_pixel &pixel, int number) const {
+        const cv_stage &s = g.stage;
+        const bool is_even = steps.row == (long long)s.out_width * steps.column &&
+                             (s.images == 1 || steps.image == (long long)s.out_height * steps.row);
+        return is_even ? number * steps.column : cv_offset(steps, pixel, 0);
+    }
+
     // place(row, chunk) gives the address of a chunk.
     template <class Place>
     CV_DEVICE void start(const cv_pointers &p, int first_pixel, Place place) const {
         const cv_stage &s = g.stage;
 #pragma unroll
         for (int row = 0; row < round_pixels; row += threads / 8) {
-            const int own_row = row + cv_thread() / 8;
+            const int own_row = row + (int)((unsigned)cv_thread() % threads / 8);
             const bool exists = first_pixel + own_row < end;
-            const cv_pixel out = output_pixel(s, exists ? first_pixel + own_row : 0),
-                           in = {out.image, out.y * s.stride_y, out.x * s.stride_x};
+            const int number = exists ? first_pixel + own_row : 0;
+            const cv_pixel out = output_pixel(s, number), in = {out.image, out.y * s.stride_y, out.x * s.stride_x};
+            const int dy = offset_of(g.dy, out, number),
+                      x = offset_of({s.x.image, s.x.row * s.stride_y, s.x.column * s.stride_x, 0}, out, number);
 
 #pragma unroll
             for (int i = 0; i < own_dy; i++) {
                 const int channel = output + 8 * i * chunk_channels;
                 if (dy_chunks % 8 && first_chunk + 8 * i >= dy_chunks) break;
                 stage_chunk<DY_ACCESS>(place(own_row, first_chunk + 8 * i), p.at[CV_AT_DY],
-                                       cv_offset(g.dy, out, group * s.out_channels + channel), g.dy.channel,
+                                       dy + (group * s.out_channels + channel) * g.dy.channel, g.dy.channel,
                                        exists ? s.out_channels - channel : 0);
             }
 #pragma unroll
             for (int i = 0; i < own_x; i++) {
                 if (x_chunks % 8 && first_chunk + 8 * i >= x_chunks) break;
-                const bool inside = exists && cv_is_inside(s, in.y + downs[i], in.x + acrosses[i], s.height, s.width);
-                stage_chunk<X_ACCESS>(place(own_row, dy_chunks + first_chunk + 8 * i), p.at[CV_AT_X],
-                                      cv_offset(s.x, in, 0) + offsets[i], s.x.channel, inside ? lefts[i] : 0);
+                const bool inside = exists && (!cv_is_padded(s) ||
+                                               cv_is_inside(s, in.y + downs[i], in.x + acrosses[i], s.height, s.width));
+                stage_chunk<X_ACCESS>(place(own_row, dy_chunks + first_chunk + 8 * i), p.at[CV_AT_X], x + offsets[i],
+                                      s.x.channel, inside ? lefts[i] : 0);
             }
         }
     }
