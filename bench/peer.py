@@ -17,6 +17,7 @@ class Peer:
     sample: Callable[[], float]  # runs it, and gives the microseconds for each run
     outputs: Callable[[], list[Array]]
     memory_bytes: int | None = None  # on the device, for its weights and a run
+    host_sample: Callable[[], float] | None = None  # the same for one run from host memory to host memory
 
 
 # A peer's maker first does the work that other processes may run beside. It calls this before it tunes or times

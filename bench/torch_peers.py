@@ -4,7 +4,9 @@ Their input is already in their precision and layout, whereas Convoy's time incl
 """
 
 import copy
+import dataclasses
 import operator
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -73,7 +75,7 @@ def compile_network(model: nn.Module, max_autotune: bool, await_turn: AwaitTurn)
     return torch.compile(model, mode="max-autotune-no-cudagraphs", dynamic=False)
 
 
-def timed(run: Callable[[], object], output: Callable[[], Tensor], memory_bytes: int | None = None) -> Peer:
+def timed(run: Callable[[], object], output: Callable[[], Tensor]) -> Peer:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
 
     def sample() -> float:
@@ -84,7 +86,7 @@ def timed(run: Callable[[], object], output: Callable[[], Tensor], memory_bytes:
         end.synchronize()
         return start.elapsed_time(end) * 1000 / BURST
 
-    return Peer(sample, lambda: [output().float().cpu().numpy()], memory_bytes)
+    return Peer(sample, lambda: [output().float().cpu().numpy()])
 
 
 class Replay:
@@ -102,6 +104,15 @@ class Replay:
             self.output = network(x)
         segments = torch.cuda.memory_snapshot()
         self.pool_bytes = sum(s["total_size"] for s in segments if s["segment_pool_id"] == self.graph.pool())
+        self.host_output = torch.empty(self.output.shape)
+
+    def time_from_host(self, host_x: Tensor) -> float:
+        """From and to pageable fp32 memory that exists already, with both conversions on the device."""
+        start = time.perf_counter()
+        self.x.copy_(host_x.cuda())
+        self.graph.replay()
+        self.host_output.copy_(self.output.float().contiguous())
+        return (time.perf_counter() - start) * 1e6
 
 
 class TorchPeers:
@@ -113,7 +124,8 @@ class TorchPeers:
         torch._inductor.config.freezing = True
         form = {"device": "cuda", "dtype": DTYPES[precision], "memory_format": torch.channels_last}
         self.model = fuse(networks.build(case.network)).to(**form)
-        self.x = torch.from_numpy(agreement.load_arrays(case.folder, "input")[0]).to(**form)
+        self.host_x = torch.from_numpy(agreement.load_arrays(case.folder, "input")[0])
+        self.x = self.host_x.to(**form)
         # Loads cuDNN before it is this process's turn, on a problem that no network has.
         nn.functional.conv2d(torch.ones(1, 8, 4, 4).to(**form), torch.ones(8, 8, 3, 3).to(**form))
 
@@ -127,4 +139,8 @@ class TorchPeers:
             return timed(lambda: network(self.x), lambda: network(self.x))
         replay = Replay(fuse_cudnn(copy.deepcopy(self.model)) if name == "cudnn" else network, self.x)
         weight_bytes = sum(weight.nbytes for weight in self.model.parameters())
-        return timed(replay.graph.replay, lambda: replay.output, weight_bytes + replay.pool_bytes)
+        return dataclasses.replace(
+            timed(replay.graph.replay, lambda: replay.output),
+            memory_bytes=weight_bytes + replay.pool_bytes,
+            host_sample=lambda: replay.time_from_host(self.host_x),
+        )

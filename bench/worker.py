@@ -18,7 +18,7 @@ from bench.peer import CPU_PEERS, AwaitTurn, Peer
 FEWEST_SAMPLES = 9
 WARM_UP_SHARE = 0.2  # as in `convoy bench`
 
-Result = dict[str, Any]  # median_us, error and memory_bytes, or failure
+Result = dict[str, Any]  # median_us, error, memory_bytes and perhaps host_median_us; or failure
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,26 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:400]
 
 
-def take_samples(peer: Peer, seconds: float, fewest: int) -> list[float]:
+def take_samples(sample: Callable[[], float], seconds: float, fewest: int) -> list[float]:
     samples: list[float] = []
     end = time.monotonic() + seconds
     while len(samples) < fewest or time.monotonic() < end:
-        samples.append(peer.sample())
+        samples.append(sample())
     return samples
 
 
+def median_of(sample: Callable[[], float], seconds: float) -> float:
+    take_samples(sample, seconds * WARM_UP_SHARE, 1)
+    return statistics.median(take_samples(sample, seconds, FEWEST_SAMPLES))
+
+
 def measure(peer: Peer, case: Case, seconds: float) -> Result:
-    take_samples(peer, seconds * WARM_UP_SHARE, 1)
-    median = statistics.median(take_samples(peer, seconds, FEWEST_SAMPLES))
-    return {"median_us": median, "error": case.error(peer.outputs()), "memory_bytes": peer.memory_bytes}
+    result = {
+        "median_us": median_of(peer.sample, seconds),
+        "error": case.error(peer.outputs()),
+        "memory_bytes": peer.memory_bytes,
+    }
+    return result | {"host_median_us": median_of(peer.host_sample, seconds)} if peer.host_sample else result
 
 
 def peer_maker(case: Case, settings: Settings, await_turn: AwaitTurn) -> Callable[[str], Peer]:
