@@ -26,7 +26,7 @@ CV_DEVICE void stage_rows(cv_chunk *to, const cv_pointers &p, const cv_attention
         const int item = start + cv_thread(), row = item / chunks, chunk = item % chunks;
         const bool exists = first + row < (cv_index)end && chunk * per_chunk < length;
         const cv_index offset = exists ? (first + row) * (cv_index)s.row_steps[tensor] + chunk * per_chunk : 0;
-        if (item < count * chunks) cv_copy_async(to + row * pitch + chunk, from + offset, 0, exists ? 16 : 0);
+        if (item < count * chunks) cv_copy_async(to + row * pitch + chunk, from + offset, exists ? 16 : 0);
     }
 }
 

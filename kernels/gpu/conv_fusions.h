@@ -15,7 +15,7 @@ struct source_stage {
     static CV_DEVICE void load_weights(const cv_pointers &p, int channels) {
         if (!SOURCE_WINDOW::is_weighted) return;
         for (int i = cv_thread(); i < SOURCE_WINDOW::taps * PIXEL_CHANNELS / 4; i += threads)
-            cv_copy_async((cv_chunk *)cv_shared() + i, (const cv_chunk *)p.at[CV_AT_FUSED_WEIGHTS], i, 16);
+            cv_copy_async((cv_chunk *)cv_shared() + i, (const cv_chunk *)p.at[CV_AT_FUSED_WEIGHTS] + i, 16);
         cv_copy_commit();
         for (int i = cv_thread(); i < PIXEL_CHANNELS; i += threads)
             ((float *)cv_shared())[SOURCE_WINDOW::taps * PIXEL_CHANNELS + i] =

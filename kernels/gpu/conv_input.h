@@ -32,11 +32,12 @@ CV_DEVICE void put_input(char *to, const cv_run<OPERAND, count> &run) {
 }
 
 // Copies a chunk, of which `left` channels exist, to shared memory. It is there after a cv_copy_wait and a barrier.
-template <class Access>
+// On NVIDIA a copy of nothing reads nothing, so one that `may_stray` saves the instructions that keep it in the tensor.
+template <class Access, bool may_stray = false>
 CV_DEVICE void stage_chunk(char *to, const void *x, int offset, int step, int left) {
     if constexpr (copies_directly<Access>) {
         const int bytes = Access::is_ragged && left < chunk_channels ? left * (int)sizeof(OPERAND) : 16;
-        cv_copy_async(to, (const OPERAND *)x, offset, left > 0 ? bytes : 0);
+        cv_copy_async(to, (const OPERAND *)x + (left > 0 || may_stray ? offset : 0), left > 0 ? bytes : 0);
     } else {
         put_input(to, load_chunk<Access>(x, offset, step, left, true));
     }
@@ -99,16 +100,13 @@ struct window_rows {
     CV_DEVICE void copy(const void *x, int chunk, char *to, int pitch, int count = items) const {
         const int tap = by_pixel_chunks(chunk), channel = (chunk - tap * pixel_chunks) * chunk_channels;
         const int tap_y = by_taps_x(tap), tap_x = tap - tap_y * s.taps_x;
-        const int left = s.channels % chunk_channels ? s.channels - channel : chunk_channels;
-        // Pinned, or the compiler works these out again for each row. No row has all the bits that a tap past the last
-        // needs.
-        int offset = cv_offset(s.x, {0, tap_y * s.dilation_y, tap_x * s.dilation_x}, channel),
-            needed = tap_y < s.taps_y ? 1 << tap_y | 0x10000 << tap_x : -1;
-        cv_pin(offset), cv_pin(needed);
+        const int offset = cv_offset(s.x, {0, tap_y * s.dilation_y, tap_x * s.dilation_x}, channel);
+        const int left = tap_y >= s.taps_y ? 0 : s.channels % chunk_channels ? s.channels - channel : chunk_channels;
+        const unsigned needed = 1U << tap_y % 16 | 0x10000U << tap_x;
 #pragma unroll
         for (int i = 0; i < items; i++) {
             if (i == items - 1 && i >= count) break;
-            const bool inside = cv_is_padded(s) ? !(needed & ~insides[i]) : needed >= 0;
+            const bool inside = !cv_is_padded(s) || !(needed & ~insides[i]);
             stage_chunk<X_ACCESS>(to + i * pitch, x, origins[i] + offset, s.x.channel, inside ? left : 0);
         }
     }

@@ -39,7 +39,7 @@ CV_KERNEL(threads, BLOCKS) conv_pipelined(const cv_pointers p, const cv_stage si
             const bool exists = (packed_tiles(s) % block_tiles == 0 || block_tile + tile < packed_tiles(s)) &&
                                 (steps % STEPS == 0 || place < steps * 64);
             if (i < weight_bytes / 16)
-                cv_copy_async(buffer + i * 16, weights, tile * steps * 64 + place, exists ? 16 : 0);
+                cv_copy_async(buffer + i * 16, weights + (exists ? tile * steps * 64 + place : 0), exists ? 16 : 0);
         }
     };
 #pragma unroll

@@ -28,7 +28,7 @@ struct shared_memory {
     char inputs[BUFFERS][input_bytes];
     char weights[KEEPS_WEIGHTS ? rounds : BUFFERS][weight_bytes];
     cv_vector<float, 8> bias[COLUMNS / 8];
-    cv_barrier filled[BUFFERS], emptied[BUFFERS], turns[TEAMS], kept[KEEPS_WEIGHTS ? rounds : 1];
+    cv_barrier filled[BUFFERS], emptied[BUFFERS], turns[TEAMS], weights_kept;
 };
 
 static CV_DEVICE int part_of(int phase) { return cv_block(2) * phases + phase; }
@@ -72,16 +72,17 @@ static CV_DEVICE void copy_weights(const void *weights, int phase, int round, ch
     for (int i = 0; i < COLUMNS / 16; i++) {
         const int outputs = plane_bytes ? i / 4 * 64 : i * 16, row = plane_bytes ? i % 4 : cv_filter_round_row(outputs);
         const bool is_inside = f.outputs % COLUMNS == 0 || first_output + outputs < f.outputs;
-        cv_copy_async(
-            to + first_row * 128 + (own_chunk ^ first_row % 8 ^ row % 8) * 16 + (i / 4 * plane_bytes + row * 128), from,
-            outputs * f.output_step + (plane_bytes ? row * f.channel_step : 0), has_first && is_inside ? 16 : 0);
+        cv_copy_async(to + first_row * 128 + (own_chunk ^ first_row % 8 ^ row % 8) * 16 +
+                          (i / 4 * plane_bytes + row * 128),
+                      is_inside ? from + (outputs * f.output_step + (plane_bytes ? row * f.channel_step : 0)) : from,
+                      has_first && is_inside ? 16 : 0);
     }
 }
 
 // Starts to fetch one convolution's `count` rounds of a tile.
 static CV_DEVICE void fill_rounds(const cv_stage &s, const void *x, const void *weights, int count, int first_pixel,
-                                  bool is_first_tile, shared_memory &shared, ring_place &place) {
-    const int own_chunk = cv_thread() & 7, own_pixel = cv_thread() >> 3 & 15;
+                                  shared_memory &shared, ring_place &place) {
+    const int own_chunk = cv_thread() % 8, own_pixel = cv_thread() / 8;
     window_rows<tile_pixels / 16, 16> inputs(s);
     inputs.move_to(first_pixel + own_pixel, cv_group(s, part_of(0)));
 #pragma unroll 1
@@ -95,11 +96,9 @@ static CV_DEVICE void fill_rounds(const cv_stage &s, const void *x, const void *
             if (!KEEPS_WEIGHTS && is_packed && cv_thread() == 0)
                 cv_barrier_arrive_after_bulk(filled, shared.weights[place.buffer],
                                              own_weights(weights, phase, count) + round * weight_bytes, weight_bytes);
-            int own = place.buffer * input_bytes + own_pixel * 128 + (own_chunk ^ own_pixel % 8) * 16;
-            cv_pin(own); // so that the rows' places are constants from it
-            inputs.copy(x, round * 8 + own_chunk, (char *)shared.inputs + own, 16 * 128);
-            if (!is_packed && (!KEEPS_WEIGHTS || is_first_tile))
-                copy_weights(weights, phase, round, shared.weights[KEEPS_WEIGHTS ? round : place.buffer]);
+            inputs.copy(x, round * 8 + own_chunk,
+                        shared.inputs[place.buffer] + own_pixel * 128 + (own_chunk ^ own_pixel % 8) * 16, 16 * 128);
+            if (!KEEPS_WEIGHTS && !is_packed) copy_weights(weights, phase, round, shared.weights[place.buffer]);
             cv_barrier_arrive_after_copies(filled);
             place.advance();
         }
@@ -109,13 +108,17 @@ static CV_DEVICE void fill_rounds(const cv_stage &s, const void *x, const void *
 static CV_DEVICE void fill_buffers(const cv_pointers &p, shared_memory &shared) {
     constexpr cv_stage_pair s = stages;
     ring_place place;
+    if (KEEPS_WEIGHTS && !is_packed) {
+#pragma unroll 1
+        for (int round = 0; round < rounds; round++) copy_weights(p.at[CV_AT_WEIGHTS], 0, round, shared.weights[round]);
+        cv_barrier_arrive_after_copies(&shared.weights_kept);
+    }
     for (int tile = cv_block(1); tile < tiles; tile += cv_blocks(1)) {
         const int first_pixel = (int)cv_in_turn(p, tile, tiles) * tile_pixels;
-        fill_rounds(s.conv, p.at[CV_AT_X], p.at[CV_AT_WEIGHTS], main_rounds, first_pixel, tile == cv_block(1), shared,
-                    place);
+        fill_rounds(s.conv, p.at[CV_AT_X], p.at[CV_AT_WEIGHTS], main_rounds, first_pixel, shared, place);
         if constexpr (rounds > main_rounds)
             fill_rounds(s.fused, p.at[CV_AT_SHORTCUT_X], p.at[CV_AT_FUSED_WEIGHTS], rounds - main_rounds, first_pixel,
-                        false, shared, place);
+                        shared, place);
     }
     cv_copy_commit();
     cv_copy_wait<0>();
@@ -164,8 +167,8 @@ struct constant {
 };
 
 // Adds up one tile. It passes the turn on as soon as it has seen all of the tile's buffers filled.
-static CV_DEVICE void multiply_tile(shared_memory &shared, int team, int member, int count, bool is_first_job,
-                                    ring_place &place, float (&sums)[STRIPS][COLUMNS / 2]) {
+static CV_DEVICE void multiply_tile(shared_memory &shared, int team, int member, int count, ring_place &place,
+                                    float (&sums)[STRIPS][COLUMNS / 2]) {
     constexpr bool is_float = sizeof(OPERAND) == 4;
     const bool speaks_for_warp = cv_thread() % 32 == 0;
     auto pass_turn = [&] {
@@ -175,7 +178,6 @@ static CV_DEVICE void multiply_tile(shared_memory &shared, int team, int member,
     int last_buffer = 0;
     auto multiply_round = [&](int round, auto step_count) {
         constexpr int steps = decltype(step_count)::value;
-        if (KEEPS_WEIGHTS && is_packed && is_first_job) cv_barrier_wait(&shared.kept[round], 0);
         cv_barrier_wait(&shared.filled[place.buffer], place.parity);
         const char *inputs = shared.inputs[place.buffer] + member * STRIPS * 8192;
         const unsigned weights = cv_shared_address(shared.weights[KEEPS_WEIGHTS ? round : place.buffer]);
@@ -236,6 +238,7 @@ static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared,
     auto rounds_of = [](unsigned job) { return phase_taps(job % phases).count_rounds(); };
     ring_place place;
     for (int i = 0; i < team; i++) place.advance(rounds_of(i));
+    if (KEEPS_WEIGHTS) cv_barrier_wait(&shared.weights_kept, 0);
 
     for (unsigned job = team, turn = team == 0;; job += TEAMS, turn ^= 1) {
         const int tile = cv_block(1) + job / phases * cv_blocks(1);
@@ -257,7 +260,7 @@ static CV_DEVICE void compute_tiles(const cv_pointers &p, shared_memory &shared,
             }
         // A team that looked at the ring before its turn could take a buffer's earlier filling for its own.
         if (TEAMS > 1) cv_barrier_wait(&shared.turns[team], turn);
-        multiply_tile(shared, team, member, rounds_of(job), job < TEAMS, place, sums);
+        multiply_tile(shared, team, member, rounds_of(job), place, sums);
 #pragma unroll
         for (int i = 1; i < TEAMS; i++) place.advance(rounds_of(job + i));
 #pragma unroll
@@ -285,17 +288,15 @@ CV_KERNEL(128 * (1 + multipliers), 1) conv_warpgroup(const cv_pointers p, const 
             cv_barrier_create(&shared.filled[i], 128 + (!KEEPS_WEIGHTS && is_packed)),
                 cv_barrier_create(&shared.emptied[i], 4 * TEAM_SIZE);
         for (int i = 0; i < TEAMS; i++) cv_barrier_create(&shared.turns[i], 4 * TEAM_SIZE);
+        cv_barrier_create(&shared.weights_kept, is_packed ? 1 + (rounds > main_rounds) : 128);
         cv_barriers_publish();
-    }
-    // Round by round, so that the first tile need not wait for them all.
-    if (const int round = cv_thread() - 32; KEEPS_WEIGHTS && is_packed && round >= 0 && round < rounds) {
-        const bool is_main = round < main_rounds;
-        const char *const from = own_weights(is_main ? p.at[CV_AT_WEIGHTS] : p.at[CV_AT_FUSED_WEIGHTS], 0,
-                                             is_main ? main_rounds : rounds - main_rounds);
-        cv_barrier_create(&shared.kept[round], 1);
-        cv_barriers_publish();
-        cv_barrier_arrive_after_bulk(&shared.kept[round], shared.weights[round],
-                                     from + (is_main ? round : round - main_rounds) * weight_bytes, weight_bytes);
+        if (KEEPS_WEIGHTS && is_packed)
+            cv_barrier_arrive_after_bulk(&shared.weights_kept, shared.weights,
+                                         own_weights(p.at[CV_AT_WEIGHTS], 0, main_rounds), main_rounds * weight_bytes);
+        if (KEEPS_WEIGHTS && rounds > main_rounds)
+            cv_barrier_arrive_after_bulk(&shared.weights_kept, shared.weights + main_rounds,
+                                         own_weights(p.at[CV_AT_FUSED_WEIGHTS], 0, rounds - main_rounds),
+                                         (rounds - main_rounds) * weight_bytes);
     }
     const int channel = cv_block(0) * COLUMNS + (plane_bytes ? cv_filter_round_row(cv_thread()) : cv_thread());
     if (cv_thread() < COLUMNS)

@@ -85,17 +85,17 @@ struct row_copy {
             for (int i = 0; i < own_dy; i++) {
                 const int channel = output + 8 * i * chunk_channels;
                 if (dy_chunks % 8 && first_chunk + 8 * i >= dy_chunks) break;
-                stage_chunk<DY_ACCESS>(place(own_row, first_chunk + 8 * i), p.at[CV_AT_DY],
-                                       dy + (group * s.out_channels + channel) * g.dy.channel, g.dy.channel,
-                                       exists ? s.out_channels - channel : 0);
+                stage_chunk<DY_ACCESS, true>(place(own_row, first_chunk + 8 * i), p.at[CV_AT_DY],
+                                             dy + (group * s.out_channels + channel) * g.dy.channel, g.dy.channel,
+                                             exists ? s.out_channels - channel : 0);
             }
 #pragma unroll
             for (int i = 0; i < own_x; i++) {
                 if (x_chunks % 8 && first_chunk + 8 * i >= x_chunks) break;
                 const bool inside = exists && (!cv_is_padded(s) ||
                                                cv_is_inside(s, in.y + downs[i], in.x + acrosses[i], s.height, s.width));
-                stage_chunk<X_ACCESS>(place(own_row, dy_chunks + first_chunk + 8 * i), p.at[CV_AT_X], x + offsets[i],
-                                      s.x.channel, inside ? lefts[i] : 0);
+                stage_chunk<X_ACCESS, true>(place(own_row, dy_chunks + first_chunk + 8 * i), p.at[CV_AT_X],
+                                            x + offsets[i], s.x.channel, inside ? lefts[i] : 0);
             }
         }
     }

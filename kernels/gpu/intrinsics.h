@@ -215,10 +215,9 @@ CV_DEVICE cv_chunk cv_load_constant(const cv_chunk *from) {
 }
 
 #ifdef __HIP__
-// The copies that are described below, done at once. A chunk is always read, so that several loads can overlap.
-template <class T>
-CV_DEVICE void cv_copy_async(void *to, const T *tensor, int offset, int bytes) {
-    cv_chunk c = *(const cv_chunk *)(tensor + (bytes ? offset : 0));
+// The copies that are described below, done at once. The chunk is always read, so that several loads can overlap.
+CV_DEVICE void cv_copy_async(void *to, const void *from, int bytes) {
+    cv_chunk c = *(const cv_chunk *)from;
 #pragma unroll
     for (int i = 0; i < 4; i++) c.words[i] &= bytes >= 4 * i + 4 ? ~0U : bytes > 4 * i ? 0xffffU : 0;
     *(cv_chunk *)to = c;
@@ -231,12 +230,10 @@ CV_DEVICE void cv_copy_wait() {}
 
 #if __CUDA_ARCH__ >= 800 // the rest is for targets with has_matrix_units
 
-// Starts to copy the first `bytes` of an aligned chunk from global to shared memory, with zeros for the rest. With no
-// bytes, the chunk may lie outside the tensor.
-template <class T>
-CV_DEVICE void cv_copy_async(void *to, const T *tensor, int offset, int bytes) {
+// Starts to copy the first `bytes` of an aligned chunk from global to shared memory, with zeros for the rest.
+CV_DEVICE void cv_copy_async(void *to, const void *from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"((unsigned)__cvta_generic_to_shared(to)),
-                 "l"(tensor + offset), "r"(bytes)
+                 "l"(from), "r"(bytes)
                  : "memory");
 }
 

@@ -148,9 +148,8 @@ inline cv_chunk cv_load_constant(const cv_chunk *from) {
 #include "amd_builtins.h"
 
 // It reads the whole chunk, as the GPU does.
-template <class T>
-inline void cv_copy_async(void *to, const T *tensor, int offset, int bytes) {
-    *(cv_chunk *)to = cv_load_constant((const cv_chunk *)(tensor + (bytes ? offset : 0)));
+inline void cv_copy_async(void *to, const void *from, int bytes) {
+    *(cv_chunk *)to = cv_load_constant((const cv_chunk *)from);
     __builtin_memset((char *)to + bytes, 0, 16 - bytes);
 }
 
@@ -161,10 +160,7 @@ inline void cv_copy_wait() {}
 
 #if __CUDA_ARCH__ >= 800
 
-template <class T>
-inline void cv_copy_async(void *to, const T *tensor, int offset, int bytes) {
-    sim->copy_async(to, tensor + offset, bytes);
-}
+inline void cv_copy_async(void *to, const void *from, int bytes) { sim->copy_async(to, from, bytes); }
 inline void cv_copy_commit() { sim->copy_commit(); }
 
 template <int groups>

@@ -60,7 +60,7 @@ static layout lay_out(const warpgroup_conv *both, const int *numbers) {
     l.tile_blocks = cv_smaller(l.tiles, cv_larger(conv->target->processors / (l.channel_blocks * l.parts), 1));
     int64_t weight_bytes = 128LL * numbers[COLUMNS] * (1 + is_exact(conv)),
             buffer_bytes = 128LL * l.tile_pixels + (numbers[KEEPS_WEIGHTS] ? 0 : weight_bytes);
-    int64_t fixed_bytes = (numbers[KEEPS_WEIGHTS] ? l.rounds * (weight_bytes + 8) : 0) + 4LL * numbers[COLUMNS] +
+    int64_t fixed_bytes = (numbers[KEEPS_WEIGHTS] ? l.rounds * weight_bytes : 0) + 4LL * numbers[COLUMNS] +
                           256; // with the bias and barriers
     int64_t room = (conv->target->shared_bytes_per_block - fixed_bytes) / buffer_bytes,
             needed = l.rounds * cv_divide_up(l.tiles, l.tile_blocks);
