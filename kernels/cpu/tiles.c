@@ -136,7 +136,8 @@ INLINE void multiply_panel(tile_unit *unit, const product *job, const layout *l,
                            fetcher ahead, backlog *b, int vectors) {
     const sink to = sink_from(job->to, 0, 0, channel);
     for (int64_t line = 0, first = 0; line < l->lines;) {
-        strip strips[STRIPS] = {take_strip(job, l, &line, &first)};
+        strip strips[STRIPS];
+        strips[0] = strips[1] = take_strip(job, l, &line, &first);
         if (line < l->lines) {
             strips[1] = take_strip(job, l, &line, &first);
             sum_strips(unit, job, l, strips, bias, &ahead, b, 2, vectors);

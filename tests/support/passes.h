@@ -4,10 +4,9 @@
 #include "support/graphs.h"
 
 typedef struct test_passes_options {
-    bool on_gpu;
+    bool on_gpu, has_bfloat_tiles;
     convoy_precision precision;
     double tolerance; // of the relative error of each output; 0 stands for what float32 gives
-    bool has_bfloat_tiles;
 } test_passes_options;
 
 // Optimises the graph, runs it node by node in the storages and strides that it was given, checks the promises of

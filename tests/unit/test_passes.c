@@ -350,10 +350,10 @@ static void check_types(const test_graph *g, test_passes_options options) {
 }
 
 static void leaves_few_launches(void **state) {
-    static const test_passes_options settings[] = {{false, CONVOY_PRECISION_FP16, 1e-5, false},
-                                                   {true, CONVOY_PRECISION_TF32, 1e-5, false},
-                                                   {true, CONVOY_PRECISION_FP16, 2e-3, false},
-                                                   {true, CONVOY_PRECISION_BF16, 2e-2, false}};
+    static const test_passes_options settings[] = {{false, false, CONVOY_PRECISION_FP16, 1e-5},
+                                                   {true, false, CONVOY_PRECISION_TF32, 1e-5},
+                                                   {true, false, CONVOY_PRECISION_FP16, 2e-3},
+                                                   {true, false, CONVOY_PRECISION_BF16, 2e-2}};
     const pass_case *c = *state;
     for (int i = 0; i < CV_COUNT(settings); i++) {
         test_passes_options options = settings[i];
@@ -378,7 +378,7 @@ static void a_matrix_unit_gets_narrow_features_and_other_kernels_wide_ones(void 
         test_graph_start(g, 1);
         int x = cv_build_unary(B, CV_TERM_TANH, conv(g, features(g, 8), 8, 3));
         cv_build_output(B, conv(g, test_conv(g, x, 8, cv_window_square(3, 1, 1), 8), 4, 1));
-        test_passes(g, (test_passes_options){false, CONVOY_PRECISION_BF16, 2e-2, has_tiles});
+        test_passes(g, (test_passes_options){false, has_tiles, CONVOY_PRECISION_BF16, 2e-2});
         const convoy_dtype narrow = has_tiles ? CONVOY_BFLOAT16 : F32, expected[] = {narrow, F32, narrow, F32};
         for (int i = 0; i < CV_COUNT(expected); i++) assert_int_equal(conv_output(g, i)->dtype, expected[i]);
         cv_graph_clear(&g->graph);
