@@ -20,7 +20,7 @@ INLINE vec load_as_floats(const void *from, convoy_dtype dtype, int count) {
     }
     half_vec halves = {0};
     copy_lanes(&halves, from, count, 2);
-    return dtype == CONVOY_FLOAT16 ? widen_halves(halves) : (vec)(__builtin_convertvector(halves, uvec) << 16);
+    return dtype == CONVOY_FLOAT16 ? widen_halves(halves) : widen_bfloats(halves);
 }
 
 INLINE void store_floats_as(void *to, convoy_dtype dtype, vec x, int count) {
@@ -28,7 +28,7 @@ INLINE void store_floats_as(void *to, convoy_dtype dtype, vec x, int count) {
         store_part(to, x, count);
         return;
     }
-    half_vec halves = dtype == CONVOY_FLOAT16 ? narrow_to_halves(x) : __builtin_convertvector(bfloat_bits(x), half_vec);
+    half_vec halves = dtype == CONVOY_FLOAT16 ? narrow_to_halves(x) : narrow_to_bfloats(x);
     copy_lanes(to, &halves, count, 2);
 }
 

@@ -1,4 +1,4 @@
-// The commonest depthwise convolution, 3x3: nine weights stay in registers while the window slides along the rows.
+// The commonest depthwise convolution, 3x3: its nine weights are fetched once while the window slides along the rows.
 #include "kernels/cpu/layer.h"
 
 enum { MAX_ROWS = 2, MAX_INPUT_ROWS = 2 * MAX_ROWS + 1 }; // two rows at once hide the latency of their sums

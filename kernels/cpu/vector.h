@@ -151,6 +151,9 @@ INLINE uvec bfloat_bits(vec x) {
     return ((is_nan & (bits | 0x400000U)) | (~is_nan & (bits + 0x7fffU + (bits >> 16 & 1)))) >> 16;
 }
 
+INLINE vec widen_bfloats(half_vec halves) { return (vec)(__builtin_convertvector(halves, uvec) << 16); }
+INLINE half_vec narrow_to_bfloats(vec x) { return __builtin_convertvector(bfloat_bits(x), half_vec); }
+
 // As load_part and store_part, for bfloat16. With AVX-512 the store needs its BF16 extension, and turns subnormal
 // numbers into 0, as that extension's products do.
 #ifdef CV_BUILD_AVX512
@@ -164,10 +167,10 @@ INLINE void store_bfloats(void *to, vec x, int count) {
 static __attribute__((noinline, unused)) vec load_bfloats(const void *from, int count) {
     half_vec halves = {0};
     memcpy(&halves, from, (size_t)count * sizeof(uint16_t));
-    return (vec)(__builtin_convertvector(halves, uvec) << 16);
+    return widen_bfloats(halves);
 }
 static __attribute__((noinline, unused)) void store_bfloats(void *to, vec x, int count) {
-    half_vec halves = __builtin_convertvector(bfloat_bits(x), half_vec);
+    half_vec halves = narrow_to_bfloats(x);
     memcpy(to, &halves, (size_t)count * sizeof(uint16_t));
 }
 #endif

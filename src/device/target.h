@@ -28,6 +28,11 @@ static inline bool cv_target_has_squares(const cv_target *target, convoy_dtype o
     return target->square_types >> operand & 1;
 }
 
+// Whether products are so quick that the values between them are best kept in the operands' type.
+static inline bool cv_target_favours_narrow_values(const cv_target *target) {
+    return target->is_gpu || target->has_bfloat_tiles;
+}
+
 // A typical card of an architecture such as "sm_86" or "gfx1100".
 convoy_status cv_target_for_architecture(const char *architecture, cv_target *target);
 // Sets the name and the features that follow from an NVIDIA architecture's number, such as 86.

@@ -12,6 +12,12 @@ bool cv_constant_repeats(const cv_value *value, int64_t period) {
            !memcmp(value->constant, (const char *)value->constant + period, (size_t)(bytes - period));
 }
 
+float cv_constant_float(const cv_value *value, int64_t index) {
+    const cv_scaling *scaling = value->scaling;
+    if (!scaling) return cv_load_float(value->constant, value->tensor.dtype, index);
+    return cv_load_float(value->constant, scaling->dtype, index) * scaling->factors[index / scaling->row_length];
+}
+
 convoy_status cv_constant_expand(const cv_value *value, cv_value *plain) {
     float *elements = malloc((size_t)cv_tensor_bytes(&value->tensor));
     if (!elements) return CV_OUT_OF_MEMORY();

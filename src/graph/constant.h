@@ -12,6 +12,9 @@ typedef struct cv_scaling {
     float factors[];
 } cv_scaling;
 
+// One element, scaled if the constant is.
+float cv_constant_float(const cv_value *value, int64_t index);
+
 // Gives a scaled constant as a plain one, whose elements the caller frees.
 convoy_status cv_constant_expand(const cv_value *value, cv_value *plain);
 

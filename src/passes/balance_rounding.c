@@ -4,7 +4,6 @@
 #include "passes/pipeline.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum { MOST_PICTURE_CHANNELS = 4 };
 
@@ -17,7 +16,7 @@ static float rounded(float x, convoy_dtype dtype) {
 static void round_window(const cv_value *weights, int64_t first, int64_t taps, convoy_dtype dtype, float *to) {
     float carried = 0;
     for (int64_t i = first; i < first + taps; i++) {
-        to[i] = cv_load_float(weights->constant, weights->tensor.dtype, i);
+        to[i] = cv_constant_float(weights, i);
         const float wanted = to[i] + carried, nearest = rounded(wanted, dtype);
         if (to[i] != 0 && isfinite(nearest)) to[i] = nearest, carried = wanted - nearest;
     }
@@ -26,9 +25,8 @@ static void round_window(const cv_value *weights, int64_t first, int64_t taps, c
 convoy_status cv_balance_rounding(cv_editor *editor, int n) {
     const cv_node *node = cv_edit_node(editor, n);
     const convoy_dtype dtype = node->op.operand_dtype;
-    const cv_target *target = editor->options->target;
-    if (!(target->is_gpu || target->has_bfloat_tiles) || node->op.kind != CV_OP_CONV || node->op.conv.transposed ||
-        node->op.conv.groups != 1 || dtype == CONVOY_FLOAT32)
+    if (!cv_target_favours_narrow_values(editor->options->target) || node->op.kind != CV_OP_CONV ||
+        node->op.conv.transposed || node->op.conv.groups != 1 || dtype == CONVOY_FLOAT32)
         return CONVOY_OK;
     cv_value weights = *cv_edit_value(editor, node->inputs[CV_CONV_WEIGHTS]);
     const int64_t elements = cv_tensor_elements(&weights.tensor), taps = weights.tensor.strides[1];
@@ -38,9 +36,6 @@ convoy_status cv_balance_rounding(cv_editor *editor, int n) {
     float *data;
     int balanced;
     CV_TRY(cv_edit_add_floats(editor, &weights.tensor, &data, &balanced));
-    cv_value plain = weights;
-    if (weights.scaling) CV_TRY(cv_constant_expand(&weights, &plain));
-    for (int64_t first = 0; first < elements; first += taps) round_window(&plain, first, taps, dtype, data);
-    if (weights.scaling) free((void *)plain.constant);
+    for (int64_t first = 0; first < elements; first += taps) round_window(&weights, first, taps, dtype, data);
     return cv_edit_set_input(editor, n, CV_CONV_WEIGHTS, balanced);
 }

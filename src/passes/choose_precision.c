@@ -103,8 +103,9 @@ static void weigh_node(const cv_editor *editor, cv_node *node, cv_range *ranges,
     }
     if (node->op.kind == CV_OP_NORMALIZE && node->op.normalize.kind != CV_STANDARDIZE)
         wish(facts, node->inputs[0], MAY_GROW, CONVOY_FLOAT32);
-    for (int i = 0; i < node->input_count && !suits_narrow_inputs(editor, node); i++)
-        if (node->inputs[i] != CV_NONE) wish(facts, node->inputs[i], MUST_BE_WIDE, CONVOY_FLOAT32);
+    if (!suits_narrow_inputs(editor, node))
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i] != CV_NONE) wish(facts, node->inputs[i], MUST_BE_WIDE, CONVOY_FLOAT32);
     if (ranges[y]) wish(facts, y, ranges[y] & CV_RANGE_EXTREME ? MUST_BE_WIDE : MAY_GROW, CONVOY_FLOAT32);
 }
 
@@ -135,8 +136,8 @@ static convoy_status choose(const cv_editor *editor, fact *facts) {
     const cv_graph *graph = editor->graph;
     for (int v = 0; v < graph->values.count; v++) facts[v].parent = v;
     find_families(editor, facts);
-    const cv_target *target = editor->options->target;
-    if ((target->is_gpu || target->has_bfloat_tiles) && has_narrow_operands(graph)) CV_TRY(weigh_nodes(editor, facts));
+    if (cv_target_favours_narrow_values(editor->options->target) && has_narrow_operands(graph))
+        CV_TRY(weigh_nodes(editor, facts));
     for (int i = 0; i < graph->outputs.count; i++) {
         int output = graph->outputs.items[i];
         facts[output].is_fixed = true;

@@ -6,8 +6,6 @@
 #include "passes/patterns.h"
 #include "passes/pipeline.h"
 
-#include <stdlib.h>
-
 enum {
     LEAST_CHANNELS = 48, // of the enlarged part; fewer save less than enlarging and adding the result costs
     LEAST_GROWTH = 4,
@@ -33,13 +31,9 @@ static convoy_status split_weights(cv_editor *editor, int source, int64_t first,
     CV_TRY(cv_edit_add_floats(editor, &like, &to_part, part));
     like.dims[1] = weights.tensor.dims[1] - count;
     CV_TRY(cv_edit_add_floats(editor, &like, &to_rest, rest));
-    cv_value plain = weights;
-    if (weights.scaling) CV_TRY(cv_constant_expand(&weights, &plain));
     for (int64_t output = 0, i = 0; output < weights.tensor.dims[0]; output++)
         for (int64_t input = 0; input < weights.tensor.dims[1]; input++, i++)
-            *(input >= first && input < first + count ? to_part++ : to_rest++) =
-                cv_load_float(plain.constant, plain.tensor.dtype, i);
-    if (weights.scaling) free((void *)plain.constant);
+            *(input >= first && input < first + count ? to_part++ : to_rest++) = cv_constant_float(&weights, i);
     return CONVOY_OK;
 }
 

@@ -12,7 +12,7 @@ typedef struct conv_case {
     int64_t groups;
     unsigned layouts;
     convoy_dtype dtype;
-    bool has_epilogue, allows_tf32;
+    bool has_epilogue, allows_tf32, has_run_time_bias;
     enum { FORWARD, RUN_TIME_WEIGHTS, TRANSPOSED, TRANSPOSED_AT_RUN_TIME, GRADIENT } kind;
 } conv_case;
 
@@ -43,8 +43,10 @@ static const conv_case dense_cases[] = {
 
 // What training adds. These are never fused with other nodes.
 static const conv_case dense_training_cases[] = {
-    {"run-time weights", 2, 40, 7, 9, 72, SQUARE(3, 1), 1, TEST_CHANNELS_LAST, F16, .kind = RUN_TIME_WEIGHTS},
-    {"fp32 run-time weights", 2, 44, 9, 8, 40, SQUARE(3, 1), 1, TEST_CHANNELS_LAST, .kind = RUN_TIME_WEIGHTS},
+    {"run-time weights", 2, 40, 7, 9, 72, SQUARE(3, 1), 1, TEST_CHANNELS_LAST, F16, .kind = RUN_TIME_WEIGHTS,
+     .has_run_time_bias = true},
+    {"fp32 run-time weights", 2, 44, 9, 8, 40, SQUARE(3, 1), 1, TEST_CHANNELS_LAST, .kind = RUN_TIME_WEIGHTS,
+     .has_run_time_bias = true},
     {"transposed", 1, 48, 6, 7, 40, WINDOW(3, 4, 2, 1, 1, 3, 0, 1), 2, TEST_CHANNELS_LAST, F16, .has_epilogue = true,
      .kind = TRANSPOSED},
     {"transposed 1x1", 2, 32, 5, 4, 19, SQUARE(1, 2), 1, TEST_CHANNELS_LAST, F16, .kind = TRANSPOSED_AT_RUN_TIME},
@@ -54,12 +56,14 @@ static const conv_case dense_training_cases[] = {
 
 // Weights that need no packing, and phases that lack some taps or all.
 static const conv_case aligned_training_cases[] = {
-    {"along channels", 2, 80, 9, 20, 144, SQUARE(3, 1), 2, TEST_CHANNELS_LAST, F16, .kind = RUN_TIME_WEIGHTS},
+    {"along channels", 2, 80, 9, 20, 144, SQUARE(3, 1), 2, TEST_CHANNELS_LAST, F16, .kind = RUN_TIME_WEIGHTS,
+     .has_run_time_bias = true},
     {"along outputs", 2, 40, 9, 20, 120, WINDOW(2, 3, 1, 1, 1, 1, 0, 1), 1, TEST_CHANNELS_LAST,
-     .dtype = CONVOY_BFLOAT16, .has_epilogue = true, .kind = TRANSPOSED_AT_RUN_TIME},
-    {"short phases", 3, 128, 9, 11, 128, SQUARE(3, 2), 2, TEST_CHANNELS_LAST, F16, .kind = TRANSPOSED_AT_RUN_TIME},
+     .dtype = CONVOY_BFLOAT16, .has_epilogue = true, .kind = TRANSPOSED_AT_RUN_TIME, .has_run_time_bias = true},
+    {"short phases", 3, 128, 9, 11, 128, SQUARE(3, 2), 2, TEST_CHANNELS_LAST, F16, .kind = TRANSPOSED_AT_RUN_TIME,
+     .has_run_time_bias = true},
     {"empty phases", 2, 128, 13, 11, 64, WINDOW(1, 2, 3, 1, 0, 0, 0, 0), 1, TEST_CHANNELS_LAST, F16,
-     .has_epilogue = true, .kind = TRANSPOSED_AT_RUN_TIME},
+     .has_epilogue = true, .kind = TRANSPOSED_AT_RUN_TIME, .has_run_time_bias = true},
     {"fp32 phases", 1, 32, 9, 9, 24, SQUARE(3, 2), 1, TEST_CHANNELS_LAST, .kind = TRANSPOSED},
 };
 
@@ -102,11 +106,8 @@ static int add_operator(test_graph *g, int x, const conv_case *c) {
                             c->window.taps[1]};
     int weights = c->kind == TRANSPOSED ? test_constant(g, c->dtype, 1, 4, dims) : test_input(g, c->dtype, 4, dims);
     cv_op op = {.kind = CV_OP_CONV, .conv = {c->window, c->groups, is_transposed, {is_transposed}}};
-    return cv_build_node(&g->builder, &op,
-                         CV_VALUES(x, weights,
-                                   c->kind != TRANSPOSED && c->outputs % 8 == 0
-                                       ? test_input(g, CONVOY_FLOAT32, 1, &c->outputs)
-                                       : CV_NONE));
+    int bias = c->has_run_time_bias ? test_input(g, CONVOY_FLOAT32, 1, &c->outputs) : CV_NONE;
+    return cv_build_node(&g->builder, &op, CV_VALUES(x, weights, bias));
 }
 
 static int add_conv(test_graph *g, const conv_case *c) {

@@ -335,6 +335,22 @@ static convoy_status offer(draft *d, cv_config config, int64_t phases, cv_config
     return CV_APPEND(configs, config);
 }
 
+// Each way to divide the outputs among threads and into panels, and the pixels into steps.
+static convoy_status offer_divisions(draft *d, int threads, bool bfloat, bool staged, int64_t phases,
+                                     cv_config_list *configs) {
+    for (int parts = 1; parts <= (d->count == 1 ? threads : 1); parts++) {
+        if (threads % parts) continue;
+        // The matrix unit is quick enough to feel which cache its pixels come from.
+        const int longest = step_pixels(d, parts),
+                  shortest = bfloat && d->problem->target->has_bfloat_tiles ? cv_larger(longest / 16, 32) : longest;
+        for (int pixels = longest; pixels >= shortest; pixels /= 4)
+            for (int vectors = 2; vectors <= CV_CPU_MAX_VECTORS && d->kernels->tile_pixels[vectors]; vectors++)
+                CV_TRY(offer(d, (cv_config){.numbers = {threads, vectors, parts, pixels, bfloat, staged}}, phases,
+                             configs));
+    }
+    return CONVOY_OK;
+}
+
 static convoy_status list_for(const cv_problem *problem, int64_t phases, bool staged, cv_config_list *configs) {
     cv_cpu_staging staging = cv_cpu_staging_for(problem, staged);
     if (staged && !staging.copies_y) return CONVOY_OK;
@@ -345,17 +361,7 @@ static convoy_status list_for(const cv_problem *problem, int64_t phases, bool st
     for (int i = 0; i < d.count; i++) has_bfloats |= may_use_bfloats(&d, i);
     for (int bfloat = 0; bfloat <= has_bfloats; bfloat++) {
         choose_types(&d, bfloat);
-        if (!has_room_for_weights(&d)) continue;
-        for (int parts = 1; parts <= (d.count == 1 ? threads : 1); parts++) {
-            if (threads % parts) continue;
-            // The matrix unit is quick enough to feel which cache its pixels come from.
-            const int longest = step_pixels(&d, parts),
-                      shortest = bfloat && problem->target->has_bfloat_tiles ? cv_larger(longest / 16, 32) : longest;
-            for (int pixels = longest; pixels >= shortest; pixels /= 4)
-                for (int vectors = 2; vectors <= CV_CPU_MAX_VECTORS && d.kernels->tile_pixels[vectors]; vectors++)
-                    CV_TRY(offer(&d, (cv_config){.numbers = {threads, vectors, parts, pixels, bfloat, staged}}, phases,
-                                 configs));
-        }
+        if (has_room_for_weights(&d)) CV_TRY(offer_divisions(&d, threads, bfloat, staged, phases, configs));
     }
     choose_types(&d, false);
     if (staged || !has_room_for_weights(&d) || !may_be_planar(&d)) return CONVOY_OK;
